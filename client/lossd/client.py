@@ -1,0 +1,92 @@
+"""The client."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from lossd.api.scoring import LOG_SOFTMAX, SCORE, SCORE_BATCH
+from lossd.calls import Call, in_streaming_order, make_call
+from lossd.errors import InvalidInput, LossdError, attempt
+from lossd.keyed import in_class_order
+from lossd.layout import checked_axis
+from lossd.models.scoring import LogSoftmaxOptions, Score, ScoreOptions
+from lossd.registry import Similarities, Weights
+from lossd.tensors import Array
+from lossd.transports import Transport, connect
+
+DEFAULT_URL = "http://127.0.0.1:8400"
+
+
+class Client:
+    """Scores predictions on a lossd server. One client may be shared between threads.
+
+    `url` and `token` default to LOSSD_URL and LOSSD_TOKEN. `timeout` is the longest silence from
+    the server, in seconds. A call that is safe to repeat is tried up to `retries` more times.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        timeout: float = 300.0,
+        retries: int = 4,
+        transport: Transport | None = None,
+    ) -> None:
+        self._transport = transport or connect(
+            url or os.environ.get("LOSSD_URL") or DEFAULT_URL,
+            token=token or os.environ.get("LOSSD_TOKEN") or None,
+            timeout=timeout,
+            retries=retries,
+        )
+        self.similarities = Similarities(self._transport)
+        self.weights = Weights(self._transport)
+
+    def score(self, logits: Any = None, labels: Any = None, **arguments: Any) -> Score:
+        """The loss of predictions: cross-entropy, or SimLoss if a `similarity` is named.
+
+        Scores that are not logits go under `probs=` or `log_probs=`. Arrays may be lists, numpy,
+        pandas or torch. `ScoreOptions` describes every other argument.
+        """
+        return self._transport.call(
+            SCORE, _score_call({"logits": logits, "labels": labels, **arguments})
+        )
+
+    def score_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Score | LossdError]:
+        """`score` for each dict of arguments, in one round trip: a result or an error each."""
+        calls = [attempt(_score_call, arguments) for arguments in requests]
+        batch = self._transport.call(SCORE_BATCH, [c for c in calls if isinstance(c, Call)])
+        results = iter(batch.unpacked())
+        return [next(results) if isinstance(call, Call) else call for call in calls]
+
+    def log_softmax(self, logits: Any, *, class_axis: int = -1, check_input: bool = True) -> Array:
+        """Log-probabilities of the logits' shape."""
+        arguments = {"logits": logits, "class_axis": class_axis, "check_input": check_input}
+        call = make_call(LogSoftmaxOptions, arguments)
+        scores = call.required("logits")
+        axis = checked_axis(call.options.class_axis, scores.shape)
+        options = call.options.model_copy(update={"class_axis": -1})
+        scores = scores if axis == len(scores.shape) - 1 else scores.move_last(axis)
+        result = self._transport.call(LOG_SOFTMAX, Call(options, {"logits": scores}))
+        return np.moveaxis(result.log_probs, -1, axis)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _score_call(arguments: Mapping[str, Any]) -> Call[ScoreOptions]:
+    if isinstance(arguments, Mapping) and arguments.get("weights") is not None:
+        given = arguments.get("classes")
+        weights, classes = in_class_order("weights", arguments["weights"], given)
+        if given is None and classes is not None:
+            raise InvalidInput("weights are keyed by name; pass classes=[...] in column order.")
+        arguments = {**arguments, "weights": weights}
+    return in_streaming_order(make_call(ScoreOptions, arguments))

@@ -1,0 +1,161 @@
+"""What users hold (lists, numpy, pandas, torch) as tensors, without importing their libraries."""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lossd.errors import InvalidInput, brief
+from lossd.tensors import (
+    BFLOAT16,
+    ColumnsTensor,
+    DeviceTensor,
+    HostTensor,
+    Tensor,
+    from_torch,
+)
+
+_MAX_AXES = 16
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance` for a library that is only relevant if the caller has imported it."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def as_numbers(field: str, value: Any) -> Tensor:
+    """An array of numbers. Lists are read as float64."""
+    if (tensor := _as_typed(field, value)) is not None:
+        return tensor
+    nested = value.tolist() if hasattr(value, "tolist") else value
+    try:
+        return HostTensor(np.array(nested, np.float64))
+    except (ValueError, TypeError, OverflowError):
+        raise _irregular(field, value, "a number") from None
+
+
+def as_labels(value: Any) -> tuple[Tensor, list[str | int] | None]:
+    """Labels as numbers, or as positions in the list of names that is returned with them."""
+    if (tensor := _as_typed("labels", value)) is not None:
+        return tensor, None
+    try:
+        cells = np.array(value.tolist() if hasattr(value, "tolist") else value, object)
+        labels = cells.ravel().tolist()
+        kinds = set(map(type, labels))
+        if all(issubclass(kind, int | np.integer | np.bool_) for kind in kinds):
+            return HostTensor(cells.astype(np.int64)), None
+        if all(issubclass(kind, int | float | np.number) for kind in kinds):
+            return HostTensor(cells.astype(np.float64)), None
+        positions = {label: position for position, label in enumerate(dict.fromkeys(labels))}
+        names = [as_name(label) for label in positions]
+    except (ValueError, TypeError, OverflowError):
+        raise _irregular("labels", value, "a class name or index") from None
+    codes = np.fromiter(map(positions.__getitem__, labels), np.int32, len(labels))
+    return HostTensor(codes.reshape(cells.shape)), names
+
+
+def as_name(value: Any) -> str | int:
+    """A class's name: text, or an integer in any of its spellings (2, 2.0, True)."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        return str.__str__(value)
+    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+    if whole and abs(value) < 2**63:
+        return int(value)
+    raise ValueError(f"{brief(value)} is neither text nor a 64-bit integer")
+
+
+def _as_typed(field: str, value: Any) -> Tensor | None:
+    """The value as a tensor, if it already is an array of numbers."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, list | tuple):
+        if not (value and all(is_a(row, "torch", "Tensor") for row in value)):
+            return None
+        if len({(row.shape, row.device) for row in value}) > 1:
+            raise InvalidInput(f"{field} is a list of unlike tensors; join them with torch.cat.")
+        value = sys.modules["torch"].stack(value)
+    if is_a(value, "torch", "Tensor"):
+        return _from_torch(field, value)
+    if is_a(value, "pandas", "DataFrame") and value.size:
+        columns = [column.to_numpy() for _, column in value.items()]
+        if all(column.dtype.kind in "biuf" for column in columns):
+            return ColumnsTensor(columns)
+    if is_a(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+        raise InvalidInput(f"{field} has masked values; say what they are with .filled(...).")
+    if not hasattr(value, "__array__"):
+        return None
+    array = np.asarray(value)
+    if array.dtype.kind in "OUT":
+        return None
+    if array.dtype.kind == "V" and (array.dtype == BFLOAT16 or array.dtype.name == "bfloat16"):
+        return HostTensor(array.view(BFLOAT16))
+    if array.dtype.kind not in "biuf":
+        raise InvalidInput(f"{field} must hold real numbers, not {array.dtype}.")
+    return HostTensor(array.astype(np.float64) if array.itemsize > 8 else array)
+
+
+def _from_torch(field: str, tensor: Any) -> Tensor:
+    if tensor.is_complex() or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        raise InvalidInput(f"{field} must be a tensor of real numbers with one fixed shape.")
+    if tensor.layout != sys.modules["torch"].strided:
+        tensor = tensor.to_dense()
+    if tensor.is_floating_point() and tensor.element_size() == 1:
+        tensor = tensor.bfloat16()  # holds every float8 value exactly
+    return HostTensor(from_torch(tensor)) if tensor.is_cpu else DeviceTensor(tensor)
+
+
+def _irregular(field: str, value: Any, expected: str) -> InvalidInput:
+    """Finds what keeps nested lists from being an array."""
+    if not _is_nested(value):
+        hint = " Pass its values in class order." if isinstance(value, Mapping) else ""
+        return InvalidInput(f"{field} must be an array, not {brief(value)}.{hint}")
+    rows = np.asarray(value, object).tolist() if hasattr(value, "__array__") else value
+    shape: list[int] = []
+    first = rows[0]
+    while _is_nested(first) and len(shape) < _MAX_AXES:
+        shape.append(len(first))
+        first = first[0] if len(first) else None
+    for number, row in enumerate(rows):
+        if fault := _fault(row, shape, field == "labels", expected):
+            return InvalidInput(f"{field}, row {number}: {fault}.", number)
+    return InvalidInput(f"{field} is not a regular array.")
+
+
+def _fault(value: Any, shape: list[int], named: bool, expected: str) -> str | None:
+    if not shape:
+        return None if _is_cell(value, named) else f"{brief(value)} is not {expected}"
+    if not _is_nested(value):
+        return f"found {brief(value)} where row 0 has {shape[0]} values"
+    if len(value) != shape[0]:
+        return f"found {len(value)} values where row 0 has {shape[0]}"
+    return next(filter(None, (_fault(item, shape[1:], named, expected) for item in value)), None)
+
+
+def _is_cell(value: Any, named: bool) -> bool:
+    try:
+        if not named:
+            return not _is_nested(value) and np.float64(value) is not None
+        return (isinstance(value, float) and math.isfinite(value)) or as_name(value) is not None
+    except (ValueError, TypeError, OverflowError):
+        return False
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def as_list(value: Any) -> Any:
+    """An array-like option as plain lists. Anything else is left for validation to judge."""
+    if isinstance(value, set | frozenset):
+        raise ValueError("a set has no order; pass a list")
+    if is_a(value, "pandas", "DataFrame"):
+        value = value.to_numpy()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__iter__"):
+        return value
+    return list(value)

@@ -1,0 +1,140 @@
+"""Calls over HTTP, with arrays streamed as safetensors."""
+
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import httpx
+import numpy as np
+
+from lossd import wire
+from lossd.api import Operation, ResultT
+from lossd.calls import Call, OptionsT
+from lossd.errors import InvalidInput, LossdError, Unavailable
+from lossd.models.base import Options
+from lossd.transports import http_format
+from lossd.transports.http_format import JSON, PROBLEM, SAFETENSORS, Problem
+from lossd.transports.retry import Transient, with_retries
+
+_CONNECT_SECONDS = 10.0
+_SINGLE_WRITE_BYTES = 128 << 10
+_BUSY_STATUSES = (429, 503)  # the request was turned away before it did anything
+_GATEWAY_STATUSES = (502, 504)  # it may have been carried out
+_ERRORS = {status: error for error, status in http_format.STATUS.items()}
+
+
+class HttpTransport:
+    def __init__(self, url: str, *, token: str | None, timeout: float, retries: int) -> None:
+        try:
+            base = httpx.URL(url.rstrip("/"))
+        except httpx.InvalidURL as error:
+            raise InvalidInput(f"The server's URL is not valid: {error}.") from None
+        self._locate = lru_cache(256)(lambda path: httpx.URL(f"{base}{path}"))  # parsing is slow
+        self._address = str(base.copy_with(userinfo=b""))  # for messages
+        self._retries = retries
+        self._headers = {"accept": f"{SAFETENSORS}, {JSON}"}
+        if token:
+            self._headers["authorization"] = f"Bearer {token}"
+        waits = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
+        self._http = httpx.Client(timeout=waits)
+
+    def call(
+        self,
+        operation: Operation[OptionsT, ResultT],
+        request: Call[OptionsT] | list[Call[OptionsT]],
+    ) -> ResultT:
+        if self._http.is_closed:
+            raise Unavailable("This client is closed; make a new one.")
+        path, headers = operation.path, self._headers
+        content: wire.Body | bytes | None = None
+        if isinstance(request, list):
+            content = _body({f"{position}.": call for position, call in enumerate(request)})
+        else:
+            path = path.format_map({k: quote(v, safe="@") for k, v in request.address.items()})
+            if operation.has_body:
+                content = _body({"": request})
+            elif query := http_format.options_as_text(request.options):
+                path += f"?{urlencode(query)}"
+        if isinstance(content, wire.Body):
+            headers = {
+                **headers,
+                "content-type": SAFETENSORS,
+                "content-length": str(content.nbytes),
+            }
+            if content.nbytes <= _SINGLE_WRITE_BYTES:
+                content = b"".join(content)
+        prepared = httpx.Request(
+            operation.method,
+            self._locate(path),
+            headers=headers,
+            content=content,  # type: ignore[arg-type]  # it takes memoryviews too
+        )
+        return with_retries(partial(self._attempt, operation, prepared), self._retries)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _attempt(self, operation: Operation[Any, ResultT], request: httpx.Request) -> ResultT:
+        repeatable = operation.repeatable
+        try:
+            response = self._http.send(request, stream=True)
+            try:
+                if response.is_success:
+                    return self._result(operation.result, response)
+                error = self._error(response)
+            finally:
+                response.close()
+        except (httpx.ConnectError, httpx.ConnectTimeout) as cause:
+            advice = "Start it with `lossd serve`, or point LOSSD_URL at it."
+            unreached = Unavailable(f"Cannot reach lossd at {self._address} ({cause}). {advice}")
+            raise Transient(unreached) from cause
+        except httpx.TimeoutException as cause:
+            advice = "Give the client a longer timeout, or send less at once."
+            raise Unavailable(
+                f"lossd at {self._address} did not answer in time. {advice}"
+            ) from cause
+        except httpx.RequestError as cause:
+            broken = Unavailable(f"The connection to lossd at {self._address} broke ({cause}).")
+            raise (Transient(broken) if repeatable else broken) from cause
+        status = response.status_code
+        if status in _BUSY_STATUSES or (repeatable and status in _GATEWAY_STATUSES):
+            wait = response.headers.get("retry-after", "")
+            raise Transient(error, float(wait) if wait.isdecimal() else 0.0)
+        raise error
+
+    def _result(self, model: type[ResultT], response: httpx.Response) -> ResultT:
+        try:
+            if response.headers.get("content-type") != SAFETENSORS:
+                return model.model_validate_json(response.read() or b"{}")
+            data = bytearray()
+            for chunk in response.iter_bytes():
+                data += chunk
+            return http_format.unpack_result(model, np.frombuffer(data, np.uint8))
+        except ValueError as cause:
+            raise LossdError(
+                f"{self._address} did not answer as lossd does; check the URL."
+            ) from cause
+
+    def _error(self, response: httpx.Response) -> LossdError:
+        body = response.read()
+        if response.headers.get("content-type") == PROBLEM:
+            try:
+                return Problem.model_validate_json(body).error()
+            except ValueError:
+                pass  # a proxy's own problem document
+        status = response.status_code
+        gone = status in _BUSY_STATUSES + _GATEWAY_STATUSES
+        return (Unavailable if gone else _ERRORS.get(status, LossdError))(
+            f"{self._address} answered {status} {response.reason_phrase}, and not as lossd does; "
+            "check the URL and any proxy in between."
+        )
+
+
+def _body(calls: Mapping[str, Call[Options]]) -> wire.Body:
+    """One body for calls, each under its own prefix."""
+    tensors, metadata = {}, {}
+    for prefix, call in calls.items():
+        tensors.update({prefix + name: tensor for name, tensor in call.tensors.items()})
+        metadata.update(http_format.options_as_text(call.options, prefix))
+    return wire.Body(tensors, metadata)
