@@ -1,0 +1,93 @@
+"""The device, the kernel that suits it, and the threads that feed it."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import chain, islice
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from lossd.errors import InvalidInput, Unavailable
+from lossd.tensors import BFLOAT16
+from lossd_service.engine.kernels.definition import TorchKernel
+from lossd_service.engine.kernels.fused import FusedKernel
+from lossd_service.engine.kernels.rows import Kernel, Question
+from lossd_service.engine.similarities import Ordinal
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_THREADS = 8  # memory, not arithmetic, is the limit beyond this
+
+
+def choose_kernel(device: str) -> Kernel:
+    """For `auto`, `cpu`, `cuda` or `cuda:N`."""
+    if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+        return FusedKernel()
+    match = re.fullmatch(r"auto|cuda(?::([0-9]{1,3}))?", device)
+    if not match:
+        raise InvalidInput(f"The device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+    index, found = int(match[1] or 0), torch.cuda.device_count()
+    if index >= found:
+        cause = f"torch finds {found} CUDA GPUs"
+        if torch.version.cuda is None:
+            cause = f"torch {torch.__version__} was built without CUDA"
+        raise Unavailable(f"Device {device} is not available: {cause}. Use device cpu or auto.")
+    return TorchKernel(torch.device("cuda", index))
+
+
+class Backend:
+    def __init__(self, kernel: Kernel, threads: int | None = None) -> None:
+        self.kernel = kernel
+        self.device = kernel.device
+        self._threads = threads or min(_usable_cores(), _MOST_THREADS)
+        self._pool = ThreadPoolExecutor(self._threads, "lossd-kernel")
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Results in order, with only a few items in hand at once. The first error wins."""
+
+        def run(item: T) -> R:
+            # Infinities are results here, and broken rows are refused by name.
+            with np.errstate(all="ignore"):
+                try:
+                    return work(item)
+                except torch.OutOfMemoryError:
+                    raise Unavailable("The GPU ran out of memory; try again shortly.") from None
+
+        items = iter(items)
+        opening = list(islice(items, 2))
+        if len(opening) < 2:
+            yield from map(run, opening)
+            return
+        items = chain(opening, items)
+        del opening
+        running: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                running.append(self._pool.submit(run, item))
+                if len(running) > 2 * self._threads:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            wait([future for future in running if not future.cancel()])
+
+    def warm_up(self) -> None:
+        """Compiles and loads all that a request could need, so that none has to wait for it."""
+        labels = np.zeros(1, np.int64)
+        for dtype in (np.float64, np.float32, np.float16, BFLOAT16):
+            scores = np.zeros((1, 2), dtype)
+            question = Question(linear=False, similarity=Ordinal(2, 0.5, self.device))
+            self.kernel(scores, labels, question)
+            self.kernel(scores, labels, question, np.ones(2))
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

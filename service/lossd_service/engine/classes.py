@@ -1,0 +1,91 @@
+"""Class names: which ones the score columns have, and how labels and entries match them."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from lossd.errors import InvalidInput, listing
+from lossd.models.base import Name
+from lossd.models.scoring import ScoreOptions
+from lossd.tensors import Array
+
+UNKNOWN = -2  # the index of a label that is no class
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}(\.0*)?")
+
+
+class Classes:
+    """Names in column order. Across requests and entries, 7 and "7" are one name."""
+
+    def __init__(self, names: Sequence[Name]) -> None:
+        self.names = names
+        self.are_integers = isinstance(names[0], int)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def indices(self) -> dict[str, int]:
+        return {str(name): index for index, name in enumerate(self.names)}
+
+    def indices_of_values(self, values: Array) -> Array:
+        """For integer classes, the column of each value, or UNKNOWN."""
+        ordered, order = self._sorted
+        nearest = np.searchsorted(ordered, values).clip(max=len(ordered) - 1)
+        return np.where(ordered[nearest] == values, order[nearest], UNKNOWN)
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        values = np.array(self.names, np.int64)
+        order = values.argsort()
+        return values[order], order
+
+    @cached_property
+    def resemble_other_indices(self) -> bool:
+        """Whether an integer label could mean one class as a name and another as an index.
+
+        A few numerals among many words, as in a tokenizer's vocabulary, are not a numbering.
+        """
+        numerals = {
+            index: int(name.partition(".")[0])
+            for name, index in self.indices.items()
+            if _INTEGER.fullmatch(name)
+        }
+        clash = any(0 <= value < len(self) and value != index for index, value in numerals.items())
+        return clash and 2 * len(numerals) >= len(self)
+
+    def order_in(self, other: "Classes", entry: str) -> Array | None:
+        """Where each of these classes is in an entry's; None if they are in the same order."""
+        if other is self or other.names == self.names:
+            return None
+        only_here = [name for name in self.indices if name not in other.indices]
+        only_there = [name for name in other.indices if name not in self.indices]
+        if only_here or only_there:
+            raise InvalidInput(
+                f"The classes do not match those of {entry}. Only in the scores: "
+                f"{listing(only_here) or 'none'}. Only in {entry}: {listing(only_there) or 'none'}."
+            )
+        return np.array([other.indices[name] for name in self.indices])
+
+
+def column_classes(options: ScoreOptions, of_entries: Classes | None, width: int) -> Classes | None:
+    """The names of the score columns: given, else a table's header, else an entry's."""
+    named = Classes(options.classes) if options.classes else of_entries
+    if not options.column_names or width == 1:
+        return named
+    header = Classes([str(name) for name in options.column_names])
+    if len(header.indices) < len(header):
+        return named
+    if named is None:
+        words = {name for name in options.label_names or () if isinstance(name, str)}
+        return header if not words or words & header.indices.keys() else None
+    if header.indices.keys() != named.indices.keys():
+        return named
+    if options.classes and header.indices != named.indices:
+        raise InvalidInput(
+            f"classes ({listing(named.names)}) are in another order than the table's columns "
+            f"({listing(header.names)}). Reorder the table, or leave classes out."
+        )
+    return Classes([named.names[named.indices[name]] for name in header.indices])

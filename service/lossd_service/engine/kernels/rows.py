@@ -1,0 +1,54 @@
+"""The seam between the kernels and everything above them."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+
+from lossd.tensors import Array
+from lossd_service.engine.similarities import Similarity
+
+IGNORED = -1  # the label of a row that counts nowhere
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What is asked of every row of a request."""
+
+    linear: bool  # the scores are probabilities, not logarithms
+    allow_negative: bool = False  # a negative probability is used as it is
+    similarity: Similarity | None = None
+    epsilon: float = 0.0  # inside the logarithms of `Rows.spread_loss`
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """One float64 per row, with probabilities in log space. Ignored rows hold anything."""
+
+    peak: Array  # subtracted from the row before anything else
+    log_sum: Array  # log Σ exp(x - peak); not finite if the row is broken
+    true_score: Array  # x[y]
+    log_mass: Array | None = None  # log Σ S[y, c] · p[c]
+    spread_loss: Array | None = None  # -Σ spread[c] · log(p[c] + epsilon)
+
+    @property
+    def log_prob(self) -> Array:
+        """log p[y]"""
+        log_prob: Array = (self.true_score - self.peak) - self.log_sum
+        return log_prob
+
+
+class Kernel(Protocol):
+    device: torch.device
+
+    def __call__(
+        self,
+        scores: Array | torch.Tensor,
+        labels: Array,
+        question: Question,
+        spread: Array | None = None,
+    ) -> Rows:
+        """Reads (n, C) scores, given int64 labels that are in range or IGNORED.
+
+        `spread` is a weight for each class, of shape (C,) or (n, C).
+        """
