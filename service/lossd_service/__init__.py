@@ -1,0 +1,21 @@
+"""The lossd service. `embedded()` runs it inside the calling process."""
+
+import os
+
+from lossd import Client
+
+__all__ = ["embedded"]
+
+
+def embedded(data_dir: str | os.PathLike[str] | None = None, **settings: object) -> Client:
+    """The same `Client`, with no server and no socket. Without `data_dir`, nothing is kept.
+
+    `settings` are the server's, such as `device="cpu"`.
+    """
+    # Imported here because it loads torch, which the command line mostly does without.
+    from lossd_service.operations import Operations
+    from lossd_service.settings import Settings
+
+    if data_dir is not None:
+        settings["data_dir"] = data_dir
+    return Client(transport=Operations(Settings.parse(settings), temporary=data_dir is None))

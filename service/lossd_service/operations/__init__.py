@@ -1,0 +1,62 @@
+"""What lossd does, for any door. `Operations` is also the embedded client's transport."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from lossd.api import Operation, ResultT
+from lossd.calls import Call, OptionsT
+from lossd.errors import LossdError, Unavailable
+from lossd_service.engine.backend import Backend, choose_kernel
+from lossd_service.engine.kernels.rows import Kernel
+from lossd_service.operations import registry, scoring
+from lossd_service.operations.catalogue import Catalogue
+from lossd_service.operations.context import Context
+from lossd_service.readers.spool import Collect, in_memory
+from lossd_service.settings import Settings
+from lossd_service.store.database import Database
+from lossd_service.store.entries import EntryStore
+
+HANDLERS = scoring.HANDLERS | registry.HANDLERS
+
+
+class Operations:
+    """Safe to call from many threads."""
+
+    def __init__(
+        self, settings: Settings, *, temporary: bool = False, kernel: Kernel | None = None
+    ) -> None:
+        self.settings = settings
+        self.backend = Backend(kernel or choose_kernel(settings.device), settings.threads)
+        data_dir = Path(tempfile.mkdtemp(prefix="lossd-")) if temporary else settings.data_dir
+        self.database = Database(data_dir)
+        self.catalogue = Catalogue(EntryStore(self.database), self.backend.device, settings)
+        self._context = partial(Context, settings, self.backend, self.database, self.catalogue)
+        self._release = weakref.finalize(
+            self, _release, self.database, data_dir if temporary else None
+        )
+
+    def call(
+        self,
+        operation: Operation[OptionsT, ResultT],
+        request: Call[OptionsT] | Iterable[Call[OptionsT] | LossdError],
+        collect: Collect = in_memory,
+    ) -> ResultT:
+        """`request` is one call or, for a batch, many. `collect` places arrays of results."""
+        if not self._release.alive:
+            raise Unavailable("This client is closed; make a new one.")
+        return cast(ResultT, HANDLERS[operation](self._context(collect), request))
+
+    def close(self) -> None:
+        self.backend.close()
+        self._release()
+
+
+def _release(database: Database, temporary_dir: Path | None) -> None:
+    database.close()
+    if temporary_dir is not None:
+        shutil.rmtree(temporary_dir, ignore_errors=True)

@@ -1,0 +1,41 @@
+"""What an operation has to work with, and how it is tied to its declaration."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from lossd.api import Operation, ResultT
+from lossd.calls import Call, OptionsT
+from lossd.errors import LossdError
+from lossd.models.base import Result
+from lossd_service.engine.backend import Backend
+from lossd_service.operations.catalogue import Catalogue
+from lossd_service.readers.spool import Collect
+from lossd_service.settings import Settings
+from lossd_service.store.database import Database
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    settings: Settings
+    backend: Backend
+    database: Database
+    catalogue: Catalogue
+    collect: Collect  # where this request's arrays of results go
+
+
+Handlers: TypeAlias = dict[Operation[Any, Any], Callable[[Context, Any], Result]]
+
+
+def handles(
+    operation: Operation[OptionsT, ResultT], handler: Callable[[Context, Call[OptionsT]], ResultT]
+) -> Handlers:
+    """Pairs the two, so that the type checker sees that they fit."""
+    return {operation: handler}
+
+
+def handles_batch(
+    operation: Operation[OptionsT, ResultT],
+    handler: Callable[[Context, Iterable[Call[OptionsT] | LossdError]], ResultT],
+) -> Handlers:
+    return {operation: handler}

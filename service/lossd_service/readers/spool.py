@@ -1,0 +1,103 @@
+"""Room for arrays that cannot be streamed: memory for a little, and disk under a quota for more."""
+
+import math
+import mmap
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lossd.errors import Unavailable
+from lossd.tensors import Array, HostTensor, Shape, Tensor
+from lossd_service.settings import Settings
+
+Collect: TypeAlias = Callable[[Shape, np.dtype[Any], Iterable[Array]], Array]
+"""Joins pieces, in order, into one array of a shape and a dtype."""
+
+REQUEST_MEMORY_BYTES = 32 << 20
+
+
+def in_memory(shape: Shape, dtype: np.dtype[Any], pieces: Iterable[Array]) -> Array:
+    array = np.empty(math.prod(shape), dtype)
+    end = 0
+    for piece in pieces:
+        array[end : end + piece.size] = piece.reshape(-1)
+        end += piece.size
+    return array.reshape(shape)
+
+
+class DiskQuota:
+    """The spool's share of the disk, over all requests."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.used = 0
+        self._lock = threading.Lock()
+
+    def take(self, nbytes: int) -> None:
+        with self._lock:
+            if self.used + nbytes > self.settings.max_spool_bytes:
+                raise Unavailable("Other uploads fill the spool; try again shortly.")
+            self.used += nbytes
+
+    def give_back(self, nbytes: int) -> None:
+        with self._lock:
+            self.used -= nbytes
+
+
+class Spool:
+    """One request's held arrays. Its files have no name, so not even a kill leaves them behind."""
+
+    def __init__(self, quota: DiskQuota) -> None:
+        self._quota = quota
+        self._in_memory = 0
+        self._on_disk = 0
+        self._maps: list[mmap.mmap] = []
+
+    def collect(self, shape: Shape, dtype: np.dtype[Any], pieces: Iterable[Array]) -> Array:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if self._in_memory + nbytes <= REQUEST_MEMORY_BYTES:
+            self._in_memory += nbytes
+            return in_memory(shape, dtype, pieces)
+        settings = self._quota.settings
+        settings.enforce("max_spool_bytes", self._on_disk + nbytes, "bytes that cannot be streamed")
+        try:
+            with tempfile.TemporaryFile(dir=settings.data_dir) as file:
+                for piece in pieces:
+                    # Charged as it arrives, so that a mere claim of size costs others nothing.
+                    self._quota.take(piece.nbytes)
+                    self._on_disk += piece.nbytes
+                    file.write(piece.reshape(-1).view(np.uint8).data)
+                file.flush()
+                self._maps.append(mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_READ))
+        except OSError as error:
+            raise Unavailable(f"Cannot spool to disk: {error.strerror}.") from error
+        return np.frombuffer(self._maps[-1], dtype).reshape(shape)
+
+    def tensor(self, array: Array) -> Tensor:
+        """An array from `collect`, such that reading it through does not grow the process."""
+        return _Spooled(array, self) if self._maps else HostTensor(array)
+
+    def drop_pages(self) -> None:
+        for mapped in self._maps:
+            mapped.madvise(mmap.MADV_DONTNEED)
+
+    def close(self) -> None:
+        self._maps = []  # each closes with the last array that views it
+        self._quota.give_back(self._on_disk)
+        self._on_disk = 0
+
+
+class _Spooled(HostTensor):
+    def __init__(self, array: Array, spool: Spool) -> None:
+        super().__init__(array)
+        self._spool = spool
+
+    def read(self, start: int, stop: int) -> Array:
+        self._spool.drop_pages()
+        return super().read(start, stop)
+
+    def move_last(self, axis: int) -> Tensor:
+        return _Spooled(np.moveaxis(self._array, axis, -1), self._spool)

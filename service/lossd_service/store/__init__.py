@@ -1,0 +1,1 @@
+"""What outlives the process. Everything is in one database, so a transaction is the whole story."""

@@ -1,0 +1,85 @@
+"""The connection to the database, its transactions and its migrations."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from lossd.errors import Unavailable
+
+_LOCK_WAIT_SECONDS = 60
+
+
+class Database:
+    def __init__(self, data_dir: Path) -> None:
+        try:
+            data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise Unavailable(f"Cannot use the data directory {data_dir}: {error}.") from error
+        self._engine = sa.create_engine(
+            sa.URL.create("sqlite", database=str(data_dir.resolve() / "lossd.db")),
+            # sqlite3 begins no transaction by itself, so `_transaction` can say which kind.
+            connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
+            max_overflow=-1,
+        )
+        sa.event.listen(self._engine, "connect", _configure_sqlite)
+        self._writer = threading.Lock()  # SQLite's own wait is a poll, and not a fair one
+        try:
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """A snapshot that no write disturbs."""
+        with self._transaction("BEGIN") as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """All or nothing, and on disk once it ends."""
+        with self._writer, self._transaction("BEGIN IMMEDIATE") as connection:
+            yield connection
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql(begin)
+                yield connection
+        except sa.exc.IntegrityError:
+            raise
+        except sa.exc.DatabaseError as error:
+            raise Unavailable(f"The store failed, and nothing changed: {error.orig}.") from error
+
+    def _migrate(self) -> None:
+        config = Config()
+        location = str(Path(__file__).with_name("migrations"))
+        config.set_main_option("script_location", location.replace("%", "%%"))
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        with self.writing() as connection:
+            found = MigrationContext.configure(connection).get_current_revision()
+            if found is not None and found not in known:
+                raise Unavailable(
+                    f"The store has format {found}, and this lossd knows only up to {max(known)}. "
+                    "Upgrade lossd, or use another data directory."
+                )
+            if found != max(known):
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+
+
+def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
