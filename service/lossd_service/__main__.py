@@ -1,0 +1,3 @@
+from lossd_service.cli import main
+
+main()

@@ -1,0 +1,24 @@
+"""`lossd serve`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
+
+
+def serve(
+    context: Context,
+    host: Annotated[str | None, Option(help="The address.", show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, Option(help="The HTTP port.", show_default="8400")] = None,
+    data_dir: Annotated[
+        Path | None, Option(help="Where the store is kept.", show_default="lossd-data")
+    ] = None,
+    device: Annotated[
+        str | None, Option(help="auto, cpu or cuda[:N].", show_default="auto")
+    ] = None,
+) -> None:
+    """Run the service. Each option is also a LOSSD_* variable, such as LOSSD_DATA_DIR."""
+    from lossd_service import server
+    from lossd_service.settings import Settings
+
+    server.serve(Settings.parse(context.params))
