@@ -1,0 +1,1 @@
+"""`python -m benchmarks [TOPIC...]`. A topic is any module here that defines `comparisons()`."""
