@@ -16,7 +16,13 @@ class Server:
     def __init__(self, directory, **settings):
         self.directory = Path(directory)
         self.data_dir = self.directory / "data"
-        self.settings = {"port": 0, "data_dir": self.data_dir, "device": "cpu", **settings}
+        self.settings = {
+            "port": 0,
+            "grpc_port": 0,
+            "data_dir": self.data_dir,
+            "device": "cpu",
+            **settings,
+        }
         self.start()
 
     def start(self):
@@ -31,13 +37,13 @@ class Server:
                 stderr=log,
             )
         deadline = time.monotonic() + 120
-        while not (address := re.search(r"http://[\d.]+:\d+", self.log)):
+        while not (address := re.search(r"https?://[\d.]+:\d+", self.log)):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
                 raise RuntimeError(f"The server did not start:\n{self.log}")
             time.sleep(0.05)
-        self.url = address[0]
-        httpx.get(f"{self.url}/readyz", timeout=60).raise_for_status()
+        self.url = address[0].replace("0.0.0.0", "127.0.0.1")
+        httpx.get(f"{self.url}/readyz", timeout=60, verify=False).raise_for_status()
 
     @property
     def log(self):

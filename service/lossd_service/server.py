@@ -1,13 +1,20 @@
 """`lossd serve`: one process, from its first check to its last request."""
 
+import asyncio
 import gc
 import logging
+import os
+import signal
 import socket
-from contextlib import closing
+import ssl
+import threading
+from contextlib import closing, nullcontext
 
 import uvicorn
+import uvloop
 
-from lossd.errors import Unavailable
+from lossd.errors import InvalidInput, Unavailable
+from lossd_service.gate import Gate, logs
 from lossd_service.http.app import create_app
 from lossd_service.http.protocol import DirectBodyProtocol
 from lossd_service.operations import Operations
@@ -16,31 +23,68 @@ from lossd_service.settings import Settings
 log = logging.getLogger("lossd")
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients' and proxies' own, so that they close first
+_EXIT_SECONDS = 3  # after the drain, for threads to notice
 
 
 def serve(settings: Settings) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    logs.configure(settings)
+    _check_certificate(settings)
     with _listen(settings) as listener, closing(Operations(settings)) as operations:
+        gate = Gate.before(operations)
         operations.backend.warm_up()
-        config = uvicorn.Config(
-            create_app(operations),
+        uvloop.run(_run(gate, listener))
+
+
+async def _run(gate: Gate, listener: socket.socket) -> None:
+    settings = gate.operations.settings
+    http = _HttpServer(
+        uvicorn.Config(
+            create_app(gate),
             http=DirectBodyProtocol,
             ws="none",
+            lifespan="off",
             log_config=None,
             access_log=False,
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=30,
+            timeout_graceful_shutdown=settings.drain_seconds,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
         )
-        gc.freeze()  # or each full collection would walk all of torch, and stall every request
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        address = f"http://{host}:{listener.getsockname()[1]}"
-        log.info(
-            "Serving %s on %s, data in %s", address, operations.backend.device, settings.data_dir
-        )
-        uvicorn.Server(config).run([listener])
+    )
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    gc.freeze()  # or each full collection would walk all of torch, and stall every request
+    address = _address("http", settings, listener.getsockname()[1])
+    device = gate.operations.backend.device
+    log.info("Serving %s on %s, with data in %s", address, device, settings.data_dir.resolve())
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(http.serve([listener]))
+        await stopping.wait()
+        log.info("Draining for up to %d seconds", settings.drain_seconds)
+        _exit_after(settings.drain_seconds + _EXIT_SECONDS)
+        http.should_exit = True
+
+
+class _HttpServer(uvicorn.Server):
+    def capture_signals(self) -> nullcontext[None]:  # type: ignore[override]
+        """Signals are handled once, for every door."""
+        return nullcontext()
+
+
+def _exit_after(seconds: float) -> None:
+    """A thread in the middle of a long sum cannot be stopped, and the store needs no goodbye."""
+    timer = threading.Timer(seconds, os._exit, [1])
+    timer.daemon = True
+    timer.start()
+
+
+def _address(scheme: str, settings: Settings, port: int) -> str:
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    return f"{scheme}{'s' if settings.tls_cert else ''}://{host}:{port}"
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -51,4 +95,17 @@ def _listen(settings: Settings) -> socket.socket:
         raise Unavailable(
             f"Cannot listen on {settings.host} port {settings.port}: {error.strerror}. "
             "Choose another with --port or --host."
+        ) from error
+
+
+def _check_certificate(settings: Settings) -> None:
+    if settings.tls_cert is None:
+        return
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password=b"")
+    except OSError as error:
+        raise InvalidInput(
+            f"Cannot use the certificate {settings.tls_cert} with the key {settings.tls_key} "
+            f"({error}). Both must be PEM files, and the key unencrypted."
         ) from error

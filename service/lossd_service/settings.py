@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from lossd.errors import InvalidInput, TooLarge
+from lossd.transports import checked_token
 
 _MIB = 1 << 20
+
+
+def _split(names: object) -> object:
+    return names.replace(",", " ").split() if isinstance(names, str) else names
 
 
 class Settings(BaseSettings):
@@ -21,6 +26,8 @@ class Settings(BaseSettings):
     """The address to listen on."""
     port: int = Field(8400, ge=0, le=65535)
     """The HTTP port; 0 takes any free one."""
+    grpc_port: int = Field(8401, ge=0, le=65535)
+    """The gRPC port; 0 takes any free one."""
     data_dir: Path = Path("lossd-data")
     """Where the database and spooled uploads are kept."""
     device: str = "auto"
@@ -29,6 +36,32 @@ class Settings(BaseSettings):
     """Threads that score blocks; by default one per core, up to 8."""
     cache_bytes: ByteSize = ByteSize(2048 * _MIB)
     """Memory, on the device, for the registry entries in use."""
+
+    token: SecretStr | None = None
+    """What clients must present. Beyond loopback, one is made if this is not set."""
+    read_token: SecretStr | None = None
+    """A second token, which can score and read but not store or delete."""
+    allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
+    """Names that the server goes by, such as a proxy's, separated by commas."""
+    tls_cert: Path | None = None
+    """A PEM certificate chain, which turns on TLS for both doors."""
+    tls_key: Path | None = None
+    """Its private key."""
+    log_format: Literal["text", "json"] = "text"
+    """text or json."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """At info there is a line for each request; at debug, for each probe too."""
+
+    memory_bytes: ByteSize = Field(ByteSize(4096 * _MIB), ge=16 * _MIB)
+    """The budget against which requests are admitted."""
+    queue_length: int = Field(256, ge=0)
+    """The most small requests, and the most large ones, that wait for admission."""
+    queue_seconds: float = Field(30, gt=0)
+    """The longest wait for admission."""
+    stall_seconds: float = Field(60, gt=0)
+    """How long an upload or a download may stand still."""
+    drain_seconds: int = Field(25, ge=0)
+    """How long requests get to finish after SIGTERM."""
 
     max_json_bytes: ByteSize = ByteSize(256 * _MIB)
     """The largest JSON body, sent or returned."""
@@ -43,6 +76,16 @@ class Settings(BaseSettings):
     max_spool_bytes: ByteSize = ByteSize(32_768 * _MIB)
     """Disk for arrays that cannot be streamed, over all requests."""
 
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("TLS needs both LOSSD_TLS_CERT and LOSSD_TLS_KEY")
+        if self.token and self.token == self.read_token:
+            raise ValueError("LOSSD_READ_TOKEN must differ from LOSSD_TOKEN")
+        for token in filter(None, (self.token, self.read_token)):
+            checked_token(token.get_secret_value())
+        return self
+
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """The given settings, then the environment's, then the defaults."""
@@ -50,8 +93,8 @@ class Settings(BaseSettings):
             return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
             fault = error.errors()[0]
-            name = str(fault["loc"][0])
-            raise InvalidInput(f"{name} (LOSSD_{name.upper()}): {fault['msg']}.") from None
+        where = "".join(f"{name} (LOSSD_{str(name).upper()}): " for name in fault["loc"][:1])
+        raise InvalidInput(f"{where}{fault['msg'].removeprefix('Value error, ').rstrip('.')}.")
 
     def enforce(self, limit: str, amount: int, what: str) -> None:
         """Refuses an `amount` of `what` that is past the setting named `limit`."""

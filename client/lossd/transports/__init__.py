@@ -1,11 +1,14 @@
 """The ways in which a call reaches the service."""
 
+import os
+import re
 from typing import Protocol
 
 from lossd.api import Operation, ResultT
 from lossd.calls import Call, OptionsT
 from lossd.errors import InvalidInput
 from lossd.transports.http import HttpTransport
+from lossd.transports.link import Link
 
 
 class Transport(Protocol):
@@ -21,9 +24,17 @@ class Transport(Protocol):
     def close(self) -> None: ...
 
 
-def connect(url: str, *, token: str | None, timeout: float, retries: int) -> Transport:
-    if token is not None and not (token.isascii() and token.isprintable() and " " not in token):
-        raise InvalidInput("The token must be printable ASCII without spaces or line breaks.")
+def checked_token(token: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InvalidInput("A token must be printable ASCII, without spaces or line breaks.")
+    return token
+
+
+def connect(
+    url: str, *, token: str | None, timeout: float, retries: int, ca_file: str | None = None
+) -> Transport:
+    ca_file = ca_file or os.environ.get("LOSSD_CA_FILE") or None
+    link = Link(url, token and checked_token(token), timeout, retries, ca_file)
     if url.lower().startswith(("http://", "https://")):
-        return HttpTransport(url, token=token, timeout=timeout, retries=retries)
+        return HttpTransport(link)
     raise InvalidInput("The server's URL must start with http:// or https://.")

@@ -1,5 +1,6 @@
 """Calls over HTTP, with arrays streamed as safetensors."""
 
+import ssl
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any
@@ -15,29 +16,32 @@ from lossd.errors import InvalidInput, LossdError, Unavailable
 from lossd.models.base import Options
 from lossd.transports import http_format
 from lossd.transports.http_format import JSON, PROBLEM, SAFETENSORS, Problem
+from lossd.transports.link import Link
 from lossd.transports.retry import Transient, with_retries
 
 _CONNECT_SECONDS = 10.0
 _SINGLE_WRITE_BYTES = 128 << 10
-_BUSY_STATUSES = (429, 503)  # the request was turned away before it did anything
+_BUSY_STATUSES = (408, 429, 503)  # the request was turned away before it did anything
 _GATEWAY_STATUSES = (502, 504)  # it may have been carried out
 _ERRORS = {status: error for error, status in http_format.STATUS.items()}
 
 
 class HttpTransport:
-    def __init__(self, url: str, *, token: str | None, timeout: float, retries: int) -> None:
+    def __init__(self, link: Link) -> None:
         try:
-            base = httpx.URL(url.rstrip("/"))
+            base = httpx.URL(link.url.rstrip("/"))
         except httpx.InvalidURL as error:
             raise InvalidInput(f"The server's URL is not valid: {error}.") from None
         self._locate = lru_cache(256)(lambda path: httpx.URL(f"{base}{path}"))  # parsing is slow
         self._address = str(base.copy_with(userinfo=b""))  # for messages
-        self._retries = retries
+        self._retries = link.retries
         self._headers = {"accept": f"{SAFETENSORS}, {JSON}"}
-        if token:
-            self._headers["authorization"] = f"Bearer {token}"
-        waits = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
-        self._http = httpx.Client(timeout=waits)
+        if link.token:
+            self._headers["authorization"] = f"Bearer {link.token}"
+        self._http = httpx.Client(
+            timeout=httpx.Timeout(link.timeout, connect=min(link.timeout, _CONNECT_SECONDS)),
+            verify=_trust(link.ca_file),
+        )
 
     def call(
         self,
@@ -86,6 +90,9 @@ class HttpTransport:
             finally:
                 response.close()
         except (httpx.ConnectError, httpx.ConnectTimeout) as cause:
+            if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+                distrust = f"The certificate of {self._address} is not trusted ({cause})."
+                raise Unavailable(f"{distrust} Name its authority in LOSSD_CA_FILE.") from cause
             advice = "Start it with `lossd serve`, or point LOSSD_URL at it."
             unreached = Unavailable(f"Cannot reach lossd at {self._address} ({cause}). {advice}")
             raise Transient(unreached) from cause
@@ -129,6 +136,13 @@ class HttpTransport:
             f"{self._address} answered {status} {response.reason_phrase}, and not as lossd does; "
             "check the URL and any proxy in between."
         )
+
+
+def _trust(ca_file: str | None) -> ssl.SSLContext | bool:
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else True
+    except OSError as error:
+        raise InvalidInput(f"Cannot read certificates from {ca_file}: {error}.") from error
 
 
 def _body(calls: Mapping[str, Call[Options]]) -> wire.Body:

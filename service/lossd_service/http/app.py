@@ -1,42 +1,60 @@
 """The FastAPI application."""
 
-from functools import partial
+from collections import defaultdict
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
+from fastapi.responses import PlainTextResponse, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
 
+from lossd.api import Operation
+from lossd.errors import LossdError
+from lossd_service.gate import Gate
 from lossd_service.http import problems
-from lossd_service.http.exchange import Door
+from lossd_service.http.exchange import Endpoint
+from lossd_service.http.guard import Guard
 from lossd_service.http.schema import describe
-from lossd_service.operations import HANDLERS, Operations
+from lossd_service.operations import HANDLERS
 
 
-def create_app(operations: Operations) -> FastAPI:
+def create_app(gate: Gate) -> FastAPI:
+    operations = gate.operations
     app = FastAPI(
         title="lossd",
         summary="Scores predictions: NLL, cross-entropy and SimLoss.",
         version=version("lossd"),
+        exception_handlers={LossdError: problems.refused, HTTPException: problems.misaddressed},
+        redirect_slashes=False,
         # FastAPI's own pages load their scripts from another host.
         docs_url=None,
         redoc_url=None,
     )
-    problems.install(app)
-    door = Door(operations)
-    for operation in HANDLERS:
-        # Plain routes: each reads its own body, so FastAPI's parameter handling would only cost.
-        app.add_route(operation.path, partial(door.answer, operation), [operation.method])
+    app.add_middleware(Guard, gate)
 
-    @app.get("/healthz", tags=["health"])
+    by_path: dict[str, dict[str, Operation[Any, Any]]] = defaultdict(dict)
+    for operation in HANDLERS:
+        by_path[operation.path][operation.method] = operation
+    for path, by_method in by_path.items():
+        # Plain routes: each reads its own body, so FastAPI's parameter handling would only cost.
+        app.add_route(path, Endpoint(by_method, operations.settings).answer, list(by_method))
+
+    @app.get("/healthz", tags=["health"], openapi_extra={"security": []})
     async def healthz() -> dict[str, str]:
         """The process is alive."""
         return {"status": "ok"}
 
-    @app.get("/readyz", tags=["health"])
+    @app.get("/readyz", tags=["health"], openapi_extra={"security": []})
     def readyz() -> dict[str, str]:
         """The kernels are compiled and the store answers."""
         with operations.database.reading():
-            pass
-        return {"status": "ready", "device": str(operations.backend.device)}
+            return {"status": "ready", "device": str(operations.backend.device)}
+
+    @app.get("/metrics", tags=["health"], response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """Prometheus figures."""
+        return Response(gate.metrics.as_text(), media_type=CONTENT_TYPE_LATEST)
 
     describe(app.openapi(), HANDLERS)
     return app

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from http import HTTPStatus
 
-from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -11,32 +10,32 @@ from starlette.responses import Response
 from lossd.errors import InvalidInput, LossdError, NotFound
 from lossd.models.base import Failure
 from lossd.transports.http_format import PROBLEM, STATUS, Problem
-from lossd_service.http.body import Disconnected
+from lossd_service.errors import Disconnected, Forbidden, Overloaded, Stalled
+
+_STATUS = {**STATUS, Disconnected: 400, Forbidden: 403, Stalled: 408, Overloaded: 429}
+_RETRY_AFTER = {"retry-after": str(Overloaded.retry_after_seconds)}
+_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    408: {"connection": "close"},
+    429: _RETRY_AFTER,
+    503: _RETRY_AFTER,
+}
 
 
 def problem(
     error: LossdError, status: int | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
-    status = status or STATUS[type(error)]
+    status = status or next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
     document = Problem(**dict(Failure.of(error)), title=HTTPStatus(status).phrase, status=status)
-    return Response(document.model_dump_json(exclude_none=True), status, headers, PROBLEM)
+    text = document.model_dump_json(exclude_none=True)
+    return Response(text, status, headers or _HEADERS.get(status), PROBLEM)
 
 
-def install(app: FastAPI) -> None:
-    @app.exception_handler(LossdError)
-    async def refused(request: Request, error: LossdError) -> Response:
-        return problem(error)
+async def refused(request: Request, error: LossdError) -> Response:
+    return problem(error)
 
-    @app.exception_handler(HTTPException)
-    async def misaddressed(request: Request, error: HTTPException) -> Response:
-        if error.status_code == 404:
-            return problem(NotFound("There is no such path; /openapi.json lists them."))
-        return problem(InvalidInput(error.detail), error.status_code, error.headers)
 
-    @app.exception_handler(Disconnected)
-    async def abandoned(request: Request, error: Disconnected) -> Response:
-        return problem(InvalidInput("The connection ended before the body did."), 400)
-
-    @app.exception_handler(Exception)
-    async def crashed(request: Request, error: Exception) -> Response:
-        return problem(LossdError("lossd failed unexpectedly; the server's log has the cause."))
+async def misaddressed(request: Request, error: HTTPException) -> Response:
+    if error.status_code == 404:
+        return problem(NotFound("There is no such path; /openapi.json lists them."))
+    return problem(InvalidInput(error.detail), error.status_code, error.headers)

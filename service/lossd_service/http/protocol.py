@@ -5,73 +5,111 @@ upload three times slower than the socket. All knowledge of uvicorn's internals 
 """
 
 import asyncio
-from collections.abc import Callable
+import contextlib
 from functools import partial
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from lossd_service.errors import Disconnected, Stalled
+
 READ_INTO = "lossd.read_into"
-"""An ASGI scope extension, offered for large bodies of known length: `await read_into(buffer)`
-fills the buffer and gives the count, which is short only if the body or the connection ends.
-It is for use once `receive` has been called."""
+"""An ASGI scope extension for large bodies of known length, for use once `receive` has been called.
+`await call(buffer, patience)` fills the buffer, unless the body ends first, and gives the count."""
 
 _FEWEST_DIRECT_BYTES = 256 << 10
+_MOST_HEADER_BYTES = 256 << 10
 
 
 class DirectBodyProtocol(HttpToolsProtocol):
     _unreceived = 0  # bytes of the body that have not left the socket
+    _header_bytes: int | None = 0  # None while a body is being read
+    _draining: asyncio.Task[None] | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_if_silent()
+
+    def data_received(self, data: bytes) -> None:
+        in_headers = self._header_bytes is not None
+        super().data_received(data)
+        if in_headers and self._header_bytes is not None and not self._handling():
+            self._header_bytes += len(data)
+            if self._header_bytes > _MOST_HEADER_BYTES:  # the parser itself would hold any amount
+                self.send_400_response("The request's headers are too long.")
+        self._close_if_silent()
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
+        self._header_bytes = None
         self._unreceived = int(dict(self.headers).get(b"content-length", 0))
-        if (
-            self._unreceived >= _FEWEST_DIRECT_BYTES
-            and self.cycle
-            and self.cycle.scope is self.scope
-        ):
+        if self._unreceived >= _FEWEST_DIRECT_BYTES:
             self.scope["extensions"] = {READ_INTO: {"call": partial(self._read_into, self.cycle)}}
 
     def on_body(self, body: bytes) -> None:
         self._unreceived -= len(body)
         super().on_body(body)
 
-    async def _read_into(self, cycle: RequestResponseCycle, buffer: memoryview) -> int:
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        sink = self.transport.get_protocol()
+        if isinstance(sink, _Sink) and not self.transport.is_closing():
+            self._draining = self.loop.create_task(self._drain(sink))
+        else:
+            super().on_response_complete()
+
+    def _handling(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def _close_if_silent(self) -> None:
+        """uvicorn times a connection out only just after a response, not amid half a request."""
+        if not self._handling() and not self.transport.is_closing():
+            self._unset_keepalive_if_required()
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
+
+    async def _read_into(
+        self, cycle: RequestResponseCycle, buffer: memoryview, patience: float
+    ) -> int:
         parsed = min(len(cycle.body), len(buffer))
         buffer[:parsed] = cycle.body[:parsed]
         del cycle.body[:parsed]
-        if parsed == len(buffer) or not cycle.more_body or cycle.disconnected:
+        if parsed == len(buffer) or not cycle.more_body:
             return parsed
-
+        if cycle.disconnected:
+            raise Disconnected
         if not isinstance(sink := self.transport.get_protocol(), _Sink):
             sink = _Sink(self)
             self.flow.pause_reading()
             self.transport.set_protocol(sink)
-        count = await sink.fill(buffer[parsed : parsed + self._unreceived])
-        self._unreceived -= count
-        if not self._unreceived and not cycle.disconnected:
-            self._return_to_parser()
+        return parsed + await self._receive(sink, buffer[parsed:], patience)
+
+    async def _receive(self, sink: "_Sink", buffer: memoryview, patience: float) -> int:
+        buffer = buffer[: self._unreceived]
+        await sink.fill(buffer, patience)
+        self._unreceived -= len(buffer)
+        if not self._unreceived:
+            # The old parser never saw the body, and would take the next request for the rest of it.
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+            self.transport.set_protocol(self)
             self.on_message_complete()
-        return parsed + count
+            self.flow.resume_reading()
+        return len(buffer)
 
-    def on_response_complete(self) -> None:
-        if isinstance(sink := self.transport.get_protocol(), _Sink):
-            # An early answer. Closing now would reset the connection before the client reads it.
-            self._unreceived -= sink.take_count()
-            sink.discard(self._unreceived, then=self._finish_early_answer)
-        else:
-            super().on_response_complete()
-
-    def _finish_early_answer(self) -> None:
-        self._return_to_parser()
+    async def _drain(self, sink: "_Sink") -> None:
+        """After an early answer. To close now would reset the connection before it is read."""
+        scrap = memoryview(bytearray(_FEWEST_DIRECT_BYTES))
+        try:
+            while self._unreceived:
+                await self._receive(sink, scrap, self.timeout_keep_alive)
+        except (Disconnected, Stalled):
+            self.transport.close()
         super().on_response_complete()
-
-    def _return_to_parser(self) -> None:
-        # The old parser never saw the body, and would take the next request for the rest of it.
-        self.parser = httptools.HttpRequestParser(self)
-        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
-        self.transport.set_protocol(self)
-        self.flow.resume_reading()
 
 
 class _Sink(asyncio.BufferedProtocol):
@@ -79,48 +117,41 @@ class _Sink(asyncio.BufferedProtocol):
 
     def __init__(self, http: DirectBodyProtocol) -> None:
         self._http = http
-        self._buffer = memoryview(b"")
-        self._count = 0
-        self._full = asyncio.Event()
-        self._discarding: asyncio.Task[None] | None = None
+        self._vacant = memoryview(b"")
+        self._finished = asyncio.Event()
+        self._lost = False
 
-    async def fill(self, buffer: memoryview) -> int:
-        self._buffer = buffer
-        self._full.clear()
-        self._http.flow.resume_reading()
+    async def fill(self, buffer: memoryview, patience: float) -> None:
+        self._vacant = buffer
+        self._finished.clear()
         try:
-            await self._full.wait()
+            while missing := len(self._vacant):
+                if self._lost:
+                    raise Disconnected
+                self._http.flow.resume_reading()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(patience):
+                        await self._finished.wait()
+                if len(self._vacant) == missing and not self._lost:
+                    raise Stalled(patience)
         finally:
-            self._http.flow.pause_reading()
-            self._buffer = memoryview(b"")
-        return self.take_count()
-
-    def take_count(self) -> int:
-        count, self._count = self._count, 0
-        return count
-
-    def discard(self, nbytes: int, then: Callable[[], None]) -> None:
-        async def drain(nbytes: int) -> None:
-            scrap = memoryview(bytearray(min(nbytes, _FEWEST_DIRECT_BYTES)))
-            while nbytes and not self._http.transport.is_closing():
-                nbytes -= await self.fill(scrap[:nbytes])
+            self._vacant = memoryview(b"")
             if not self._http.transport.is_closing():
-                then()
-
-        self._discarding = self._http.loop.create_task(drain(nbytes))
+                self._http.flow.pause_reading()
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer[self._count :]
+        return self._vacant
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._count += nbytes
-        if self._count == len(self._buffer):
+        self._vacant = self._vacant[nbytes:]
+        if not self._vacant:
             self._http.flow.pause_reading()
-            self._full.set()
+            self._finished.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._http.connection_lost(exc)
-        self._full.set()
+        self._lost = True
+        self._finished.set()
 
     def pause_writing(self) -> None:
         self._http.pause_writing()

@@ -27,7 +27,9 @@ def describe(document: dict[str, Any], operations: Collection[Operation[Any, Any
     _, found = models_json_schema(modes, ref_template="#/components/schemas/{model}")
     for model in requests:
         _add_arrays(found["$defs"][model.__name__], model)
-    document.setdefault("components", {})["schemas"] = found["$defs"]
+    token = {"type": "http", "scheme": "bearer", "description": "Needed if the server has a token."}
+    document["components"] = {"schemas": found["$defs"], "securitySchemes": {"token": token}}
+    document["security"] = [{}, {"token": []}]
 
 
 def _operation(operation: Operation[Any, Any]) -> dict[str, Any]:

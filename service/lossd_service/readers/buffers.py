@@ -2,6 +2,7 @@
 
 import weakref
 from collections import deque
+from typing import Protocol
 
 import numpy as np
 
@@ -11,6 +12,11 @@ BUFFER_BYTES = 4 << 20
 _FEWEST_POOLED_BYTES = 256 << 10
 
 _spare: deque[memoryview] = deque(maxlen=8)
+
+
+class ByteSource(Protocol):
+    def readinto(self, buffer: memoryview, /) -> int:
+        """Fills the buffer, unless the bytes end first, and says how many came."""
 
 
 def borrow(nbytes: int) -> Array:

@@ -12,9 +12,11 @@ from lossd.calls import Call, OptionsT, make_call
 from lossd.errors import InvalidInput, LossdError, attempt
 from lossd.models.scoring import SCORE_KINDS
 from lossd.tensors import Array
-from lossd_service.readers.buffers import borrow
-from lossd_service.readers.safetensors import ByteSource
+from lossd_service.readers.buffers import ByteSource, borrow
+from lossd_service.readers.spool import Spool
 from lossd_service.settings import Settings
+
+MEMORY_PER_BYTE = 12  # that parsing takes, where numbers are short
 
 _PIECE_BYTES = 1 << 20
 _FEWEST_FAST_BYTES = 4096  # below this, setting the fast parser up costs more than it saves
@@ -22,9 +24,11 @@ _NUMBER_FIELDS = {*SCORE_KINDS, "labels", "sample_weights", "matrix", "vectors"}
 
 
 class JsonBody:
-    def __init__(self, source: ByteSource, length: int | None, settings: Settings) -> None:
+    def __init__(
+        self, source: ByteSource, length: int | None, spool: Spool, settings: Settings
+    ) -> None:
         self._settings = settings
-        self._fields = parse(_read_all(source, length, settings))
+        self._fields = parse(_read_all(source, length, spool, settings))
 
     def call(self, model: type[OptionsT], query: Mapping[str, Any]) -> Call[OptionsT]:
         return _call(model, self._fields, query)
@@ -43,15 +47,16 @@ def _call(model: type[OptionsT], fields: Any, query: Mapping[str, Any]) -> Call[
     return make_call(model, {**fields, **query} if isinstance(fields, dict) else fields)
 
 
-def _read_all(source: ByteSource, length: int | None, settings: Settings) -> Array:
+def _read_all(source: ByteSource, length: int | None, spool: Spool, settings: Settings) -> Array:
     if length is not None:
         settings.enforce("max_json_bytes", length, "bytes of JSON")
         text = borrow(length)
         return text[: source.readinto(text.data)]
     pieces, piece = bytearray(), borrow(_PIECE_BYTES).data
     while count := source.readinto(piece):
+        settings.enforce("max_json_bytes", len(pieces) + count, "bytes of JSON")
+        spool.reserve(MEMORY_PER_BYTE * count)
         pieces += piece[:count]
-        settings.enforce("max_json_bytes", len(pieces), "bytes of JSON")
     return np.frombuffer(pieces, np.uint8)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +13,15 @@ from lossd.models.base import unknown
 from lossd.models.scoring import SCORE_KINDS
 from lossd.tensors import Array, Tensor
 from lossd.transports.http_format import option_from_text
-from lossd_service.readers.buffers import BUFFER_BYTES, borrow
+from lossd_service.readers.buffers import BUFFER_BYTES, ByteSource, borrow
+from lossd_service.readers.json import MEMORY_PER_BYTE
 from lossd_service.readers.spool import Spool
 from lossd_service.settings import Settings
 
 # Read front to back and only once, so never worth holding when they come last.
 _STREAMED = (*SCORE_KINDS, "matrix", "vectors")
-
-
-class ByteSource(Protocol):
-    def readinto(self, buffer: memoryview, /) -> int:
-        """Fills the buffer, unless the bytes end first, and says how many came."""
+_ENTRY_MEMORY_PER_VALUE = 20  # as float32, as float64, and normalised
+_FREE_HEADER_BYTES = 4096
 
 
 class TensorBody:
@@ -32,11 +30,15 @@ class TensorBody:
     ) -> None:
         self._source = source
         self._spool = spool
+        self.reserve = spool.reserve
         self._settings = settings
         self._position = 0
         size = wire.header_length(self._take(wire.PREFIX_BYTES).tobytes())
         settings.enforce("max_json_bytes", size, "bytes of header")
-        self._header = wire.parse_header(b"".join(p.tobytes() for p in self._pieces(size)))
+        text = b"".join(piece.tobytes() for piece in self._pieces(size))
+        if size > _FREE_HEADER_BYTES:
+            spool.reserve(MEMORY_PER_BYTE * size)
+        self._header = wire.parse_header(text)
         expected = wire.PREFIX_BYTES + size + self._header.data_bytes
         if length not in (None, expected):
             raise InvalidInput(f"The body has {length:,} bytes, but its header says {expected:,}.")
@@ -169,6 +171,10 @@ class _Arriving(Tensor):
     def read(self, start: int, stop: int) -> Array:
         offset, size = self._slot.start, self.dtype.itemsize
         return self._body.read_span(offset + start * size, offset + stop * size).view(self.dtype)
+
+    def whole(self) -> Array:
+        self._body.reserve(self.nbytes + _ENTRY_MEMORY_PER_VALUE * self.size)
+        return super().whole()
 
     def reserve(self, start: int, stop: int) -> Callable[[], Array]:
         span = self.read(start, stop)

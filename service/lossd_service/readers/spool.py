@@ -11,6 +11,7 @@ import numpy as np
 
 from lossd.errors import Unavailable
 from lossd.tensors import Array, HostTensor, Shape, Tensor
+from lossd_service.errors import Overloaded
 from lossd_service.settings import Settings
 
 Collect: TypeAlias = Callable[[Shape, np.dtype[Any], Iterable[Array]], Array]
@@ -39,7 +40,7 @@ class DiskQuota:
     def take(self, nbytes: int) -> None:
         with self._lock:
             if self.used + nbytes > self.settings.max_spool_bytes:
-                raise Unavailable("Other uploads fill the spool; try again shortly.")
+                raise Overloaded("Other uploads fill the spool; try again shortly.")
             self.used += nbytes
 
     def give_back(self, nbytes: int) -> None:
@@ -50,7 +51,10 @@ class DiskQuota:
 class Spool:
     """One request's held arrays. Its files have no name, so not even a kill leaves them behind."""
 
-    def __init__(self, quota: DiskQuota) -> None:
+    def __init__(
+        self, quota: DiskQuota, reserve: Callable[[int], None] = lambda nbytes: None
+    ) -> None:
+        self.reserve = reserve  # call it before taking more memory than a stream does
         self._quota = quota
         self._in_memory = 0
         self._on_disk = 0
