@@ -16,7 +16,7 @@ import uvloop
 from lossd.errors import InvalidInput, Unavailable
 from lossd_service.gate import Gate, logs
 from lossd_service.http.app import create_app
-from lossd_service.http.protocol import DirectBodyProtocol
+from lossd_service.http.protocol import protocol_class
 from lossd_service.operations import Operations
 from lossd_service.settings import Settings
 
@@ -40,7 +40,7 @@ async def _run(gate: Gate, listener: socket.socket) -> None:
     http = _HttpServer(
         uvicorn.Config(
             create_app(gate),
-            http=DirectBodyProtocol,
+            http=protocol_class(settings.stall_seconds),
             ws="none",
             lifespan="off",
             log_config=None,

@@ -73,6 +73,10 @@ class Settings(BaseSettings):
     """The largest array of an entry, counted as float64."""
     max_batch_requests: int = Field(10_000, ge=1)
     """The most requests in one batch."""
+    max_unpacked_bytes: ByteSize = ByteSize(262_144 * _MIB)
+    """The most that one compressed file may unpack to."""
+    max_row_bytes: ByteSize = ByteSize(64 * _MIB)
+    """The longest line or row of a file."""
     max_spool_bytes: ByteSize = ByteSize(32_768 * _MIB)
     """Disk for arrays that cannot be streamed, over all requests."""
 

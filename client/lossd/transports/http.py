@@ -12,7 +12,7 @@ import numpy as np
 from lossd import wire
 from lossd.api import Operation, ResultT
 from lossd.calls import Call, OptionsT
-from lossd.errors import InvalidInput, LossdError, Unavailable
+from lossd.errors import InvalidInput, LossdError, Unauthorized, Unavailable
 from lossd.models.base import Options
 from lossd.transports import http_format
 from lossd.transports.http_format import JSON, PROBLEM, SAFETENSORS, Problem
@@ -23,7 +23,7 @@ _CONNECT_SECONDS = 10.0
 _SINGLE_WRITE_BYTES = 128 << 10
 _BUSY_STATUSES = (408, 429, 503)  # the request was turned away before it did anything
 _GATEWAY_STATUSES = (502, 504)  # it may have been carried out
-_ERRORS = {status: error for error, status in http_format.STATUS.items()}
+_ERRORS = {status: error for error, status in http_format.STATUS.items()} | {403: Unauthorized}
 
 
 class HttpTransport:
@@ -118,7 +118,7 @@ class HttpTransport:
             for chunk in response.iter_bytes():
                 data += chunk
             return http_format.unpack_result(model, np.frombuffer(data, np.uint8))
-        except ValueError as cause:
+        except (ValueError, LookupError) as cause:
             raise LossdError(
                 f"{self._address} did not answer as lossd does; check the URL."
             ) from cause

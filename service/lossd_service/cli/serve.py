@@ -22,7 +22,10 @@ def serve(
     log_format: Annotated[str | None, Option(help="text or json.", show_default="text")] = None,
 ) -> None:
     """Run the service. Each option is also a LOSSD_* variable, such as LOSSD_DATA_DIR."""
-    from lossd_service import server
     from lossd_service.settings import Settings
 
-    server.serve(Settings.parse(context.params))
+    settings = Settings.parse(context.params)  # a mistake shows before torch has loaded
+
+    from lossd_service import server
+
+    server.serve(settings)

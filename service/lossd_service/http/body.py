@@ -44,7 +44,7 @@ class RequestBody:
         count = 0
         while count < len(buffer) and not self._complete:
             if self._read_into is not None and self._visit.received:
-                arrived = await self._read_into(buffer[count:], self._patience)
+                arrived = await self._read_into(buffer[count:])
                 self._visit.received += arrived
                 self._complete = self._visit.received == self.length
                 count += arrived

@@ -1,8 +1,10 @@
 """The outermost layer of the HTTP door: every request becomes a visit, and is checked."""
 
+import asyncio
+
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lossd.errors import LossdError
+from lossd.errors import LossdError, Unavailable
 from lossd_service.gate import Gate, Visit
 from lossd_service.http.problems import problem
 
@@ -32,10 +34,15 @@ class Guard:
             try:
                 self._check(scope, headers, visit)
                 await self._app({**scope, "visit": visit}, receive, send_marked)
+                return
+            except LossdError as error:
+                response = problem(error)
+            except asyncio.CancelledError:  # the drain's deadline
+                response = problem(Unavailable("The server is shutting down; try again."))
             except Exception as error:
-                refusal = error if isinstance(error, LossdError) else visit.crashed(error)
-                if not answered:
-                    await problem(refusal)(scope, receive, send_marked)
+                response = problem(visit.crashed(error))
+            if not answered:
+                await response(scope, receive, send_marked)
 
     def _check(self, scope: Scope, headers: dict[str, str], visit: Visit) -> None:
         access, probe = self._gate.access, scope["path"] in _PROBES

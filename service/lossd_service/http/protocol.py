@@ -6,6 +6,8 @@ upload three times slower than the socket. All knowledge of uvicorn's internals 
 
 import asyncio
 import contextlib
+import math
+import time
 from functools import partial
 
 import httptools
@@ -15,15 +17,23 @@ from lossd_service.errors import Disconnected, Stalled
 
 READ_INTO = "lossd.read_into"
 """An ASGI scope extension for large bodies of known length, for use once `receive` has been called.
-`await call(buffer, patience)` fills the buffer, unless the body ends first, and gives the count."""
+`await call(buffer)` fills the buffer, unless the body ends first, and gives the count."""
 
 _FEWEST_DIRECT_BYTES = 256 << 10
 _MOST_HEADER_BYTES = 256 << 10
 
 
+def protocol_class(patience: float) -> type[asyncio.Protocol]:
+    """For uvicorn. `patience` is the seconds for which a body may stand still, either way."""
+    return type("Protocol", (DirectBodyProtocol,), {"patience": patience})
+
+
 class DirectBodyProtocol(HttpToolsProtocol):
+    patience: float
     _unreceived = 0  # bytes of the body that have not left the socket
     _header_bytes: int | None = 0  # None while a body is being read
+    _close_after_body = False
+    _write_watch: asyncio.TimerHandle | None = None
     _draining: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -42,6 +52,8 @@ class DirectBodyProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
         self._header_bytes = None
+        # To close with bytes unread resets the connection, and an early answer is lost.
+        self._close_after_body, self.cycle.keep_alive = not self.cycle.keep_alive, True
         self._unreceived = int(dict(self.headers).get(b"content-length", 0))
         if self._unreceived >= _FEWEST_DIRECT_BYTES:
             self.scope["extensions"] = {READ_INTO: {"call": partial(self._read_into, self.cycle)}}
@@ -53,6 +65,8 @@ class DirectBodyProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._header_bytes = 0
         super().on_message_complete()
+        if self._close_after_body:
+            self.shutdown()
 
     def on_response_complete(self) -> None:
         sink = self.transport.get_protocol()
@@ -60,6 +74,22 @@ class DirectBodyProtocol(HttpToolsProtocol):
             self._draining = self.loop.create_task(self._drain(sink))
         else:
             super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        if self._write_watch is not None:
+            self._write_watch.cancel()
+        self._abort_unless_below(math.inf)
+
+    def _abort_unless_below(self, unsent_before: float) -> None:
+        if not self.flow.write_paused:
+            return
+        if (unsent := self.transport.get_write_buffer_size()) >= unsent_before:
+            self.transport.abort()
+        else:
+            self._write_watch = self.loop.call_later(
+                self.patience, self._abort_unless_below, unsent
+            )
 
     def _handling(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
@@ -72,9 +102,7 @@ class DirectBodyProtocol(HttpToolsProtocol):
                 self.timeout_keep_alive, self.timeout_keep_alive_handler
             )
 
-    async def _read_into(
-        self, cycle: RequestResponseCycle, buffer: memoryview, patience: float
-    ) -> int:
+    async def _read_into(self, cycle: RequestResponseCycle, buffer: memoryview) -> int:
         parsed = min(len(cycle.body), len(buffer))
         buffer[:parsed] = cycle.body[:parsed]
         del cycle.body[:parsed]
@@ -86,11 +114,11 @@ class DirectBodyProtocol(HttpToolsProtocol):
             sink = _Sink(self)
             self.flow.pause_reading()
             self.transport.set_protocol(sink)
-        return parsed + await self._receive(sink, buffer[parsed:], patience)
+        return parsed + await self._receive(sink, buffer[parsed:])
 
-    async def _receive(self, sink: "_Sink", buffer: memoryview, patience: float) -> int:
+    async def _receive(self, sink: "_Sink", buffer: memoryview) -> int:
         buffer = buffer[: self._unreceived]
-        await sink.fill(buffer, patience)
+        await sink.fill(buffer)
         self._unreceived -= len(buffer)
         if not self._unreceived:
             # The old parser never saw the body, and would take the next request for the rest of it.
@@ -102,11 +130,11 @@ class DirectBodyProtocol(HttpToolsProtocol):
         return len(buffer)
 
     async def _drain(self, sink: "_Sink") -> None:
-        """After an early answer. To close now would reset the connection before it is read."""
+        """Drops the rest of a body that was answered early."""
         scrap = memoryview(bytearray(_FEWEST_DIRECT_BYTES))
         try:
             while self._unreceived:
-                await self._receive(sink, scrap, self.timeout_keep_alive)
+                await self._receive(sink, scrap)
         except (Disconnected, Stalled):
             self.transport.close()
         super().on_response_complete()
@@ -120,20 +148,22 @@ class _Sink(asyncio.BufferedProtocol):
         self._vacant = memoryview(b"")
         self._finished = asyncio.Event()
         self._lost = False
+        self._deadline = 0.0
 
-    async def fill(self, buffer: memoryview, patience: float) -> None:
+    async def fill(self, buffer: memoryview) -> None:
         self._vacant = buffer
+        self._deadline = time.monotonic() + self._http.patience
         self._finished.clear()
         try:
-            while missing := len(self._vacant):
+            while self._vacant:
                 if self._lost:
                     raise Disconnected
+                if (left := self._deadline - time.monotonic()) <= 0:
+                    raise Stalled(self._http.patience)
                 self._http.flow.resume_reading()
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(patience):
+                    async with asyncio.timeout(left):
                         await self._finished.wait()
-                if len(self._vacant) == missing and not self._lost:
-                    raise Stalled(patience)
         finally:
             self._vacant = memoryview(b"")
             if not self._http.transport.is_closing():
@@ -144,6 +174,7 @@ class _Sink(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._vacant = self._vacant[nbytes:]
+        self._deadline = time.monotonic() + self._http.patience
         if not self._vacant:
             self._http.flow.pause_reading()
             self._finished.set()

@@ -9,7 +9,6 @@ from lossd.errors import TooLarge
 from lossd.models.base import Nothing, Result
 from lossd.transports.http_format import JSON, SAFETENSORS, arrays_in, pack_result
 from lossd.wire import Body
-from lossd_service.errors import Stalled
 from lossd_service.readers.spool import Spool
 from lossd_service.settings import Settings
 
@@ -25,7 +24,7 @@ def reply(accept: str, spool: Spool, settings: Settings, result: Result) -> Resp
         if SAFETENSORS in accept:
             body = pack_result(result)
             if body.nbytes > _SINGLE_WRITE_BYTES:
-                return _Streamed(body, spool, settings.stall_seconds)
+                return _Streamed(body, spool)
             return Response(b"".join(body), media_type=SAFETENSORS)
         if numbers * _TEXT_PER_NUMBER > settings.max_json_bytes:
             raise TooLarge(
@@ -38,19 +37,14 @@ def reply(accept: str, spool: Spool, settings: Settings, result: Result) -> Resp
 class _Streamed(Response):
     """A result that may lie in the spool, sent a piece at a time."""
 
-    def __init__(self, body: Body, spool: Spool, patience: float) -> None:
+    def __init__(self, body: Body, spool: Spool) -> None:
         super().__init__(None, 200, {"content-length": str(body.nbytes)}, SAFETENSORS)
         self._pieces = iter(body)
         self._spool = spool
-        self._patience = patience
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         while (piece := await asyncio.to_thread(next, self._pieces, None)) is not None:
-            try:
-                async with asyncio.timeout(self._patience):
-                    await send({"type": "http.response.body", "body": piece, "more_body": True})
-            except TimeoutError:
-                raise Stalled(self._patience) from None
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
             self._spool.drop_pages()
         await send({"type": "http.response.body"})

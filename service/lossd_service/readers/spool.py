@@ -65,20 +65,30 @@ class Spool:
         if self._in_memory + nbytes <= REQUEST_MEMORY_BYTES:
             self._in_memory += nbytes
             return in_memory(shape, dtype, pieces)
-        settings = self._quota.settings
-        settings.enforce("max_spool_bytes", self._on_disk + nbytes, "bytes that cannot be streamed")
+        self._check_room(nbytes)
+        return self.to_disk(pieces).view(dtype).reshape(shape)
+
+    def to_disk(self, pieces: Iterable[Array]) -> Array:
+        """The pieces' bytes, however many they turn out to be."""
         try:
-            with tempfile.TemporaryFile(dir=settings.data_dir) as file:
+            with tempfile.TemporaryFile(dir=self._quota.settings.data_dir) as file:
                 for piece in pieces:
                     # Charged as it arrives, so that a mere claim of size costs others nothing.
+                    self._check_room(piece.nbytes)
                     self._quota.take(piece.nbytes)
                     self._on_disk += piece.nbytes
                     file.write(piece.reshape(-1).view(np.uint8).data)
                 file.flush()
-                self._maps.append(mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_READ))
+                if not file.tell():
+                    return np.empty(0, np.uint8)
+                self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         except OSError as error:
             raise Unavailable(f"Cannot spool to disk: {error.strerror}.") from error
-        return np.frombuffer(self._maps[-1], dtype).reshape(shape)
+        return np.frombuffer(self._maps[-1], np.uint8)
+
+    def _check_room(self, nbytes: int) -> None:
+        what = "bytes that cannot be streamed"
+        self._quota.settings.enforce("max_spool_bytes", self._on_disk + nbytes, what)
 
     def tensor(self, array: Array) -> Tensor:
         """An array from `collect`, such that reading it through does not grow the process."""
