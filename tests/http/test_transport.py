@@ -5,10 +5,12 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import httpx
 import numpy as np
 import pytest
 
 import lossd
+from lossd.transports.http import _proxy
 
 SCORE = (
     b'{"loss": 1.5, "count": 1, "weight_sum": 1, "infinite_rows": 0, "finite_loss": 1.5,'
@@ -92,22 +94,40 @@ def test_what_is_not_lossd_is_named_as_such(answer, error):
         client.score([[2, 3]], [0])
 
 
-def test_an_absent_or_silent_server_is_explained_without_the_password(pauses):
+def test_an_absent_or_silent_server_is_explained(pauses):
     with socket.socket() as sock:
         sock.bind(("127.0.0.1", 0))
-        url = f"http://me:s3cret@127.0.0.1:{sock.getsockname()[1]}"
+        url = f"http://127.0.0.1:{sock.getsockname()[1]}"
         with lossd.Client(url, timeout=0.2) as client:
-            with pytest.raises(lossd.Unavailable, match="lossd serve") as absent:
+            with pytest.raises(lossd.Unavailable, match="lossd serve"):
                 client.weights.list()
             sock.listen()
             with pytest.raises(lossd.Unavailable, match="timeout"):
                 client.weights.list()
-    assert "s3cret" not in str(absent.value)
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"url": "localhost:8400"}, {"url": "http://[::1"}, {"token": "two\nlines"}]
+    "arguments",
+    [
+        {"url": "localhost:8400"},
+        {"url": "http://[::1"},
+        {"url": "http://me:secret@localhost"},
+        {"token": "two\nlines"},
+    ],
 )
 def test_a_bad_address_or_token_is_refused_at_once(arguments):
     with pytest.raises(lossd.InvalidInput):
         lossd.Client(**arguments)
+
+
+def test_the_environments_proxy_is_used_except_for_loopback(monkeypatch):
+    with scripted((200, {}, SCORE)) as (proxy, bodies):
+        for variable in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(variable, raising=False)
+        monkeypatch.setenv("http_proxy", proxy._transport._address)
+        with scripted((200, {}, SCORE)) as (local, _):
+            local.score([[2, 3]], [0])
+        assert not bodies
+        assert _proxy(httpx.URL("http://lossd.example")) == proxy._transport._address
+        monkeypatch.setenv("no_proxy", "example")
+        assert _proxy(httpx.URL("http://lossd.example")) is None

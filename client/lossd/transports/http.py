@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote, urlencode
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import numpy as np
@@ -16,7 +17,7 @@ from lossd.errors import InvalidInput, LossdError, Unauthorized, Unavailable
 from lossd.models.base import Options
 from lossd.transports import http_format
 from lossd.transports.http_format import JSON, PROBLEM, SAFETENSORS, Problem
-from lossd.transports.link import Link
+from lossd.transports.link import Link, is_loopback
 from lossd.transports.retry import Transient, with_retries
 
 _CONNECT_SECONDS = 10.0
@@ -28,27 +29,25 @@ _ERRORS = {status: error for error, status in http_format.STATUS.items()} | {403
 
 class HttpTransport:
     def __init__(self, link: Link) -> None:
-        try:
-            base = httpx.URL(link.url.rstrip("/"))
-        except httpx.InvalidURL as error:
-            raise InvalidInput(f"The server's URL is not valid: {error}.") from None
-        self._locate = lru_cache(256)(lambda path: httpx.URL(f"{base}{path}"))  # parsing is slow
-        self._address = str(base.copy_with(userinfo=b""))  # for messages
+        base = httpx.URL(link.url)
+        self._address = link.url
+        self._locate = lru_cache(256)(lambda path: httpx.URL(link.url + path))  # parsing is slow
         self._retries = link.retries
         self._headers = {"accept": f"{SAFETENSORS}, {JSON}"}
         if link.token:
             self._headers["authorization"] = f"Bearer {link.token}"
-        self._http = httpx.Client(
-            timeout=httpx.Timeout(link.timeout, connect=min(link.timeout, _CONNECT_SECONDS)),
-            verify=_trust(link.ca_file),
-        )
+        waits = httpx.Timeout(link.timeout, connect=min(link.timeout, _CONNECT_SECONDS))
+        self._extensions = {"timeout": waits.as_dict()}
+        # Not an httpx.Client, whose cookies and redirects would be a tenth of a small call.
+        self._http = httpx.HTTPTransport(verify=_trust(base, link.ca_file), proxy=_proxy(base))
+        self._closed = False
 
     def call(
         self,
         operation: Operation[OptionsT, ResultT],
         request: Call[OptionsT] | list[Call[OptionsT]],
     ) -> ResultT:
-        if self._http.is_closed:
+        if self._closed:
             raise Unavailable("This client is closed; make a new one.")
         path, headers = operation.path, self._headers
         content: wire.Body | bytes | None = None
@@ -72,17 +71,19 @@ class HttpTransport:
             operation.method,
             self._locate(path),
             headers=headers,
+            extensions=self._extensions,
             content=content,  # type: ignore[arg-type]  # it takes memoryviews too
         )
         return with_retries(partial(self._attempt, operation, prepared), self._retries)
 
     def close(self) -> None:
+        self._closed = True
         self._http.close()
 
     def _attempt(self, operation: Operation[Any, ResultT], request: httpx.Request) -> ResultT:
         repeatable = operation.repeatable
         try:
-            response = self._http.send(request, stream=True)
+            response = self._http.handle_request(request)
             try:
                 if response.is_success:
                     return self._result(operation.result, response)
@@ -138,7 +139,18 @@ class HttpTransport:
         )
 
 
-def _trust(ca_file: str | None) -> ssl.SSLContext | bool:
+def _proxy(url: httpx.URL) -> str | None:
+    """The environment's proxy, which could never reach a server on this machine."""
+    if is_loopback(url.host) or proxy_bypass(url.host):
+        return None
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+
+
+def _trust(url: httpx.URL, ca_file: str | None) -> ssl.SSLContext | bool:
+    if url.scheme == "http":
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, so spare it the authorities
     try:
         return ssl.create_default_context(cafile=ca_file) if ca_file else True
     except OSError as error:

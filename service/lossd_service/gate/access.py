@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import hmac
-import ipaddress
 import logging
 import os
 import secrets
@@ -13,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from lossd.errors import Unauthorized, Unavailable, brief
+from lossd.transports.link import is_loopback
 from lossd_service.errors import Forbidden
 from lossd_service.settings import Settings
 
@@ -58,14 +58,6 @@ class Access:
             site = origin.partition("://")[2].lower()
             if not site or (site != host.lower() and _host_name(site) not in self._hosts):
                 raise Forbidden(f"Pages from {brief(origin)} may not call this server.")
-
-
-@lru_cache(64)
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 @lru_cache(64)
