@@ -220,3 +220,10 @@ def test_requests_that_miss_the_api(http):
     wrong_method = http.post("/v1/weights/w")
     refusal(wrong_method, 405)
     assert {"GET", "PUT", "DELETE"} <= set(wrong_method.headers["allow"].split(", "))
+
+
+@pytest.mark.parametrize("name", ["-Infinity", "to -Infinity"])
+def test_masked_json_leaves_a_class_of_that_name_alone(http, name):
+    request = {"logits": [[0, -np.inf]], "labels": ["other"], "classes": ["a", name]}
+    response = post(http, json.dumps(request) + PADDING, headers=JSON)
+    assert repr(name) in refusal(response)["detail"]

@@ -1,7 +1,9 @@
 """A JSON body, with its arrays of numbers read without becoming Python objects."""
 
 import codecs
+from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,12 @@ MEMORY_PER_BYTE = 12  # that parsing takes, where numbers are short
 _PIECE_BYTES = 1 << 20
 _FEWEST_FAST_BYTES = 4096  # below this, setting the fast parser up costs more than it saves
 _NUMBER_FIELDS = {*SCORE_KINDS, "labels", "sample_weights", "matrix", "vectors"}
+_DECLINED = (ValueError, TypeError, RuntimeError)
+_MASK = -1.0203e308
+
+# A third of a new parser's time goes to page faults, so one of modest size is kept.
+_MOST_SPARE_BYTES = 32 << 20
+_spare_parser: deque[simdjson.Parser] = deque(maxlen=1)
 
 
 class JsonBody:
@@ -64,14 +72,32 @@ def parse(text: Array) -> Any:
     if text[:3].tobytes() == codecs.BOM_UTF8:
         text = text[3:]
     if len(text) >= _FEWEST_FAST_BYTES:
-        try:
+        # What these two decline is NaN or a fault, which the general parser reads or names.
+        with suppress(*_DECLINED):
             return _FastReader().read(text)
-        except (ValueError, TypeError, RuntimeError):
-            pass  # a bare -Infinity or NaN, or a fault that the general parser will name
+        with suppress(*_DECLINED):
+            return _read_masked(text.tobytes())
     try:
         return pydantic_core.from_json(text.tobytes(), allow_inf_nan=True)
     except ValueError as error:
         raise InvalidInput(f"The body is not valid JSON: {error}.") from None
+
+
+def _read_masked(text: bytes) -> Any:
+    """Masked logits, with a stand-in for the -Infinity that simdjson does not know."""
+    if not (masks := text.count(b"-Infinity")):
+        raise ValueError("no masks")
+    for spelling in (b'"-Infinity"', b"-Infinity"):
+        text = text.replace(spelling, repr(_MASK).encode())
+    reader = _FastReader()
+    fields = reader.read(np.frombuffer(text, np.uint8))
+    for array in reader.scores:
+        masked = array == _MASK
+        masks -= int(np.count_nonzero(masked))
+        array[masked] = -np.inf
+    if masks:
+        raise ValueError("a stand-in went somewhere else, such as into a class's name")
+    return fields
 
 
 class _FastReader:
@@ -79,9 +105,16 @@ class _FastReader:
 
     def __init__(self) -> None:
         self._brackets = 0
+        self.scores: list[Array] = []
 
     def read(self, text: Array) -> Any:
-        fields = self._object(simdjson.Parser().parse(text.data))
+        try:
+            parser = _spare_parser.pop()
+        except IndexError:
+            parser = simdjson.Parser()
+        fields = self._object(parser.parse(text.data))
+        if len(text) <= _MOST_SPARE_BYTES:
+            _spare_parser.append(parser)
         # Row lengths cannot show an array where a number belongs; the count of brackets does.
         brackets = sum(
             np.count_nonzero(text[start : start + _PIECE_BYTES] == ord("["))
@@ -101,18 +134,20 @@ class _FastReader:
             if name == "requests":
                 self._brackets += 1
                 return [self._object(item) for item in node]
-            if name in _NUMBER_FIELDS and (array := self._numbers(node, name == "labels")):
-                return array[0]
+            if name in _NUMBER_FIELDS and (array := self._numbers(node, name)) is not None:
+                return array
         if isinstance(node, simdjson.Array | simdjson.Object):
             self._brackets += node.mini.count(b"[")  # type: ignore[arg-type]
             return node.as_list() if isinstance(node, simdjson.Array) else node.as_dict()
         self._brackets += node.count("[") if isinstance(node, str) else 0
         return node
 
-    def _numbers(self, node: Any, keep_integers: bool) -> tuple[Array] | None:
-        for code, dtype in (("i", np.int64), ("d", np.float64))[0 if keep_integers else 1 :]:
+    def _numbers(self, node: Any, name: str) -> Array | None:
+        for code in "id" if name == "labels" else "d":
             try:
-                flat = np.frombuffer(node.as_buffer(of_type=code), dtype)
+                flat = np.frombuffer(
+                    node.as_buffer(of_type=code), np.int64 if code == "i" else np.float64
+                )
             except TypeError:
                 continue
             shape, first = [], node
@@ -120,7 +155,9 @@ class _FastReader:
                 shape.append(len(first))
                 first = first[0] if shape[-1] else None
             self._check_lengths(node, shape)
-            return (flat.reshape(shape),)
+            if name in SCORE_KINDS:
+                self.scores.append(flat)
+            return flat.reshape(shape)
         return None
 
     def _check_lengths(self, node: Any, shape: list[int]) -> None:
