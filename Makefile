@@ -8,6 +8,7 @@ export PYTHONPATH := $(CURDIR)/client:$(CURDIR)/service$(if $(PYTHONPATH),:$(PYT
 else
 RUNTIME = .venv/.runtime
 TOOLS = .venv/.tools
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
 endif
 
 .PHONY: help run test lint bench gpu-check constraints
