@@ -26,7 +26,7 @@ lint: $(TOOLS) ## check style, types and the direction of imports
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m mypy
-	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()'
+	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-logo
 
 bench: $(TOOLS) ## measure speed; ARGS names the topics
 	$(PYTHON) -m benchmarks $(ARGS)
