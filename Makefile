@@ -11,7 +11,7 @@ TOOLS = .venv/.tools
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 endif
 
-.PHONY: help run test lint bench gpu-check constraints
+.PHONY: help run test lint bench gpu-check proto constraints
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
@@ -36,6 +36,9 @@ gpu-check: $(TOOLS) ## test and measure the engine on a CUDA GPU
 	f"gpu-check needs a CUDA GPU, and torch {torch.__version__} finds none.")'
 	$(PYTHON) -m pytest tests/engine/test_parity.py
 	$(PYTHON) -m benchmarks gpu
+
+proto: $(TOOLS) ## regenerate the gRPC descriptors from proto/
+	$(PYTHON) proto/generate.py
 
 constraints: .venv/bin/pip ## pin the newest versions; needs python3.11, python3.12 and python3.13
 	.venv/bin/python .ci/pin.py
