@@ -10,7 +10,9 @@ from lossd.errors import (
     Unauthorized,
     Unavailable,
 )
+from lossd.models.evaluation import EvaluateOptions
 from lossd.models.registry import Entry, EntrySummary
+from lossd.models.report import Report
 from lossd.models.scoring import Score, ScoreOptions
 
 __all__ = [
@@ -18,9 +20,11 @@ __all__ = [
     "Conflict",
     "Entry",
     "EntrySummary",
+    "EvaluateOptions",
     "InvalidInput",
     "LossdError",
     "NotFound",
+    "Report",
     "Score",
     "ScoreOptions",
     "TooLarge",

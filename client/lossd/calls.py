@@ -9,6 +9,7 @@ from lossd.errors import InvalidInput
 from lossd.layout import find_layout
 from lossd.models.base import Options
 from lossd.models.scoring import SCORE_KINDS, ScoreKind, ScoreOptions
+from lossd.tags import TAG_ARGUMENTS, tag_tensors
 from lossd.tensors import Tensor
 
 OptionsT = TypeVar("OptionsT", bound=Options, covariant=True)
@@ -56,6 +57,8 @@ def make_call(model: type[OptionsT], arguments: Any) -> Call[OptionsT]:
             tensors[name], names = as_labels(value)
             if names is not None:
                 fields["label_names"] = names
+        elif name in TAG_ARGUMENTS:
+            tensors.update(tag_tensors(name, value))
         else:
             tensors[name] = as_numbers(name, value)
         if name in SCORE_KINDS and "column_names" in model.model_fields and _has_header(value):

@@ -6,11 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from lossd.api.evaluation import EVALUATE
 from lossd.api.scoring import LOG_SOFTMAX, SCORE, SCORE_BATCH
-from lossd.calls import Call, in_streaming_order, make_call
+from lossd.calls import Call, ScoreOptionsT, in_streaming_order, make_call
 from lossd.errors import InvalidInput, LossdError, attempt
 from lossd.keyed import in_class_order
 from lossd.layout import checked_axis
+from lossd.models.evaluation import EvaluateOptions
+from lossd.models.report import Report
 from lossd.models.scoring import LogSoftmaxOptions, Score, ScoreOptions
 from lossd.registry import Similarities, Weights
 from lossd.tensors import Array
@@ -51,15 +54,24 @@ class Client:
         pandas or torch. `ScoreOptions` describes every other argument.
         """
         return self._transport.call(
-            SCORE, _score_call({"logits": logits, "labels": labels, **arguments})
+            SCORE, _score_call(ScoreOptions, {"logits": logits, "labels": labels, **arguments})
         )
 
     def score_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Score | LossdError]:
         """`score` for each dict of arguments, in one round trip: a result or an error each."""
-        calls = [attempt(_score_call, arguments) for arguments in requests]
+        calls = [attempt(_score_call, ScoreOptions, arguments) for arguments in requests]
         batch = self._transport.call(SCORE_BATCH, [c for c in calls if isinstance(c, Call)])
         results = iter(batch.unpacked())
         return [next(results) if isinstance(call, Call) else call for call in calls]
+
+    def evaluate(self, logits: Any = None, labels: Any = None, **arguments: Any) -> Report:
+        """The loss and every metric that applies, from one pass over the scores.
+
+        Takes all that `score` does. `ids` name the samples, and `slices={"fold": folds}` adds a
+        report for each fold. `EvaluateOptions` describes every other argument.
+        """
+        arguments = {"logits": logits, "labels": labels, **arguments}
+        return self._transport.call(EVALUATE, _score_call(EvaluateOptions, arguments))
 
     def log_softmax(self, logits: Any, *, class_axis: int = -1, check_input: bool = True) -> Array:
         """Log-probabilities of the logits' shape."""
@@ -82,11 +94,11 @@ class Client:
         self.close()
 
 
-def _score_call(arguments: Mapping[str, Any]) -> Call[ScoreOptions]:
+def _score_call(model: type[ScoreOptionsT], arguments: Mapping[str, Any]) -> Call[ScoreOptionsT]:
     if isinstance(arguments, Mapping) and arguments.get("weights") is not None:
         given = arguments.get("classes")
         weights, classes = in_class_order("weights", arguments["weights"], given)
         if given is None and classes is not None:
             raise InvalidInput("weights are keyed by name; pass classes=[...] in column order.")
         arguments = {**arguments, "weights": weights}
-    return in_streaming_order(make_call(ScoreOptions, arguments))
+    return in_streaming_order(make_call(model, arguments))

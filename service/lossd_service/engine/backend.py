@@ -15,7 +15,7 @@ from lossd.errors import InvalidInput, Unavailable
 from lossd.tensors import BFLOAT16
 from lossd_service.engine.kernels.definition import TorchKernel
 from lossd_service.engine.kernels.fused import FusedKernel
-from lossd_service.engine.kernels.rows import Kernel, Question
+from lossd_service.engine.kernels.rows import Kernel, Question, Survey
 from lossd_service.engine.similarities import Ordinal
 
 T = TypeVar("T")
@@ -84,6 +84,7 @@ class Backend:
             question = Question(linear=False, similarity=Ordinal(2, 0.5, self.device))
             self.kernel(scores, labels, question)
             self.kernel(scores, labels, question, np.ones(2))
+            self.kernel(scores, labels, Question(linear=False, survey=Survey(bins=1)))
 
     def close(self) -> None:
         self._pool.shutdown()

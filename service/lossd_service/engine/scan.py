@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+import torch
+
 from lossd.calls import Call
 from lossd.layout import Layout
 from lossd.models.scoring import ScoreKind, ScoreOptions
@@ -11,7 +13,7 @@ from lossd.tensors import Array
 from lossd_service.engine import checks
 from lossd_service.engine.backend import Backend
 from lossd_service.engine.classes import Classes
-from lossd_service.engine.kernels.rows import Question, Rows
+from lossd_service.engine.kernels.rows import Question, Rows, Survey
 from lossd_service.engine.losses import Loss, LossTotals
 from lossd_service.engine.refusals import Span
 from lossd_service.engine.scores import Block, blocks_of, with_both_classes
@@ -34,50 +36,81 @@ class Job:
     weights: Array | None
     weights_ref: str | None
 
+    @property
+    def kind(self) -> ScoreKind:
+        """What the scores are read as."""
+        field, _ = self.call.scores()
+        return "log_probs" if (field, self.call.options.chosen_loss) == ("logits", "nll") else field
+
+
+@dataclass(slots=True)
+class Doubt:
+    """Whether logits are really probabilities, judged over any number of scans."""
+
+    lifted: bool = False
+    rows: int = 0  # that resemble probabilities
+    binary: bool = False
+
+    def settle(self) -> None:
+        if not self.lifted:
+            checks.refuse_probabilities_as_logits(self.rows, self.binary)
+
 
 @dataclass(frozen=True, slots=True)
 class Scanned:
-    """All that is left of a block once its scores are dropped."""
+    """What the kernel and the loss made of a block."""
 
     span: Span
     rows: Rows
     targets: Targets
     losses: Array
     totals: LossTotals
+    scores: Array | torch.Tensor | None  # (n, C), under a survey; a digest must not keep them
 
 
-def scan(backend: Backend, job: Job, digest: Callable[[Scanned], T]) -> Iterator[T]:
-    """`digest` of each block, in order. The request is only valid once the last one is through."""
+def scan(
+    backend: Backend,
+    job: Job,
+    digest: Callable[[Scanned], T],
+    survey: Survey | None = None,
+    shared_doubt: Doubt | None = None,
+) -> Iterator[T]:
+    """`digest` of each block, in order. The request is only valid once the last one is through.
+
+    A caller that shares its doubt between scans settles it too.
+    """
     call, options, layout = job.call, job.call.options, job.layout
     field, scores = call.scores()
-    kind: ScoreKind = "log_probs" if (field, options.chosen_loss) == ("logits", "nll") else field
+    kind = job.kind
     binary = layout.width == 1
     reader = TargetReader(call, layout, job.class_count, job.classes)
     loss = Loss(options, job.class_count, job.weights, label_rows=layout.soft)
     question = Question(
         linear=kind == "probs",
         allow_negative=kind == "probs" and not options.check_input,
-        similarity=job.similarity if options.chosen_loss == "simloss" else None,
+        similarity=job.similarity if survey or options.chosen_loss == "simloss" else None,
         epsilon=options.epsilon,
+        survey=survey,
     )
     must_sum_to_one = options.check_input and kind != "logits"
-    doubted = options.check_input and kind == "logits"
+    doubt = shared_doubt or Doubt()
+    doubt.lifted |= not (options.check_input and kind == "logits")
+    doubt.binary = binary
 
     def work(block: Block) -> tuple[T, int]:
-        nonlocal doubted
         given, span = block.scores(), block.span
         targets = reader.read(span)
         both = with_both_classes(given, kind) if binary else given
         rows = backend.kernel(both, targets.labels, question, loss.spread(targets))
         checks.check_rows(field, kind, given, rows, targets.counted, span, must_sum_to_one)
-        if doubted and not checks.resemble_probabilities(given, targets.counted):
-            doubted = False
+        if not (doubt.lifted or checks.resemble_probabilities(given, targets.counted)):
+            doubt.lifted = True
         losses, totals = loss.of_rows(rows, targets, span)
-        return digest(Scanned(span, rows, targets, losses, totals)), totals.count
+        scanned = Scanned(span, rows, targets, losses, totals, both if survey else None)
+        return digest(scanned), totals.count
 
-    count = 0
     for result, counted in backend.map(work, blocks_of(scores, layout)):
-        count += counted
+        doubt.rows += counted
         yield result
-    if doubted:
-        checks.refuse_probabilities_as_logits(count, binary)
+    if shared_doubt is None:
+        doubt.settle()

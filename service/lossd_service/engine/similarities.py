@@ -2,11 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from lossd.tensors import Array
+from lossd_service.engine.ranges import RangeMaximum
 
 _ROWS_AT_ONCE_ELEMENTS = 1 << 22
 
@@ -20,6 +22,10 @@ class Similarity(ABC):
     @abstractmethod
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
         """S[labels], as a new tensor."""
+
+    @abstractmethod
+    def pairs(self, labels: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+        """S[labels[i], others[i]] for classes that differ, without reading whole rows."""
 
     def log_rows(self, labels: torch.Tensor) -> torch.Tensor:
         return self.rows(labels).log_()
@@ -59,6 +65,9 @@ class Dense(Similarity):
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
         return self._matrix.index_select(0, labels)
 
+    def pairs(self, labels: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+        return self._matrix[labels, others]
+
     def lookup(self, labels: Array) -> tuple[Array, Array]:
         return self._matrix.numpy(), labels
 
@@ -87,6 +96,9 @@ class Ordinal(Similarity):
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
         return self._windows(self._powers, labels)
 
+    def pairs(self, labels: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+        return self._powers[self.size - 1 - labels + others]
+
     def log_rows(self, labels: torch.Tensor) -> torch.Tensor:
         return self._windows(self._log_powers, labels)
 
@@ -104,6 +116,9 @@ class Groups(Similarity):
         together = self.groups[labels, None] == self.groups
         return _with_unit_diagonal(together.double().mul_(self._within), labels)
 
+    def pairs(self, labels: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+        return (self.groups[labels] == self.groups[others]).double().mul_(self._within)
+
 
 class Embeddings(Similarity):
     def __init__(self, vectors: torch.Tensor, lower_bound: float) -> None:
@@ -116,6 +131,12 @@ class Embeddings(Similarity):
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
         cosines = self._units[labels] @ self._units.T
         return _with_unit_diagonal(rescale(cosines, self._lower_bound), labels)
+
+    def pairs(self, labels: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+        step = max(1, _ROWS_AT_ONCE_ELEMENTS // self._units.shape[1])
+        parts = zip(torch.split(labels, step), torch.split(others, step), strict=True)
+        cosines = [torch.linalg.vecdot(self._units[a], self._units[b]) for a, b in parts]
+        return rescale(torch.cat(cosines), self._lower_bound)
 
 
 class Tree(Similarity):
@@ -132,6 +153,14 @@ class Tree(Similarity):
         before = torch.where(leaves < labels[:, None], self._to_next, 1.0)
         return torch.minimum(after.cummin(1).values, before.flip(1).cummin(1).values.flip(1))
 
+    def pairs(self, labels: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+        least = -self._negated.between(labels.numpy(force=True), others.numpy(force=True))
+        return torch.from_numpy(least).to(self.device)
+
+    @cached_property
+    def _negated(self) -> RangeMaximum:
+        return RangeMaximum(-self._to_next[:-1].numpy(force=True))
+
 
 class Reordered(Similarity):
     """Another similarity, of which class `order[i]` is class i here."""
@@ -146,6 +175,9 @@ class Reordered(Similarity):
 
     def log_rows(self, labels: torch.Tensor) -> torch.Tensor:
         return self._reorder(self._source.log_rows(self._order[labels]))
+
+    def pairs(self, labels: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+        return self._source.pairs(self._order[labels], self._order[others])
 
     def _reorder(self, rows: torch.Tensor) -> torch.Tensor:
         return rows.gather(1, self._order.expand_as(rows))

@@ -14,6 +14,7 @@ from lossd.models.registry import (
 from lossd.tensors import Array
 from lossd_service.engine.classes import Classes
 from lossd_service.engine.definitions import build_similarity, build_weights
+from lossd_service.engine.report.kinship import Kinship, build_kinship
 from lossd_service.engine.similarities import Dense, Reordered, Similarity, Tabulated
 from lossd_service.operations.cache import Cache
 from lossd_service.settings import Settings
@@ -70,6 +71,18 @@ class Catalogue:
         dense = isinstance(entry.value, Dense)
         value = self.cache.get(key, lambda: self._ready(Reordered(entry.value, order), dense))
         return Loaded(entry.summary, value, classes)
+
+    def kinship(self, reference: str, classes: Classes | None) -> Kinship:
+        """What a similarity's kind says of its classes, in the order of `classes`."""
+        entry = self.similarity(reference)
+        if entry.summary.kind in ("matrix", "embeddings"):
+            return Kinship()
+        kinship = self.cache.get(
+            (entry.summary.content_hash, "kinship"),
+            lambda: build_kinship(self.store.content("similarities", entry.summary.ref).definition),
+        )
+        order = entry.order_of(classes) if classes else None
+        return kinship if order is None else kinship.reordered(order)
 
     def _loaded(
         self, collection: Collection, reference: str, build: Callable[[Content], T]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from lossd.tensors import BFLOAT16, Array
-from lossd_service.engine.kernels.rows import Question, Rows
+from lossd_service.engine.kernels.rows import Question, Rows, Survey
 
 
 def read_rows(
@@ -27,6 +27,9 @@ def read_rows(
     true_score = _pick(x, labels) if signs is None else _pick(scores.double(), labels).log()
     fields = {"peak": peak, "log_sum": log_sum, "true_score": true_score}
 
+    if question.survey is not None:
+        probs = _signed((shifted - log_sum[:, None]).exp_(), signs)
+        fields |= _surveyed(scores, probs, labels, question.survey)
     if question.similarity is not None:
         # In log space throughout, so that neither p nor S can underflow.
         terms = question.similarity.log_rows(labels) + shifted
@@ -42,6 +45,25 @@ def read_rows(
             log_probs = torch.logaddexp(log_probs, floor)
         # Here 0 · ∞ is 0.
         fields["spread_loss"] = -log_probs.masked_fill_(spread == 0, 0).mul_(spread).sum(1)
+    return fields
+
+
+def _surveyed(
+    scores: torch.Tensor, probs: torch.Tensor, labels: torch.Tensor, survey: Survey
+) -> dict[str, torch.Tensor]:
+    """Order is read from the scores as given, since exp and log can round two of them together."""
+    prediction, true_score = scores.argmax(1), _pick(scores, labels)[:, None]
+    earlier = torch.arange(scores.shape[1], device=scores.device) < labels[:, None]
+    fields = {
+        "prediction": prediction.double(),
+        "rank": torch.where(earlier, scores >= true_score, scores > true_score).sum(1).double(),
+        "confidence": _pick(probs, prediction),
+        "squares": probs.square().sum(1),
+    }
+    if survey.order is not None:
+        order = as_torch(survey.order).to(scores.device, non_blocking=True)
+        errors = probs[:, order].sub_((order == labels[:, None]).double())
+        fields["cumulative_squares"] = errors.cumsum_(1).square_().sum(1)
     return fields
 
 

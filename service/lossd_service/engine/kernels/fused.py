@@ -10,14 +10,16 @@ import numpy as np
 import torch
 from llvmlite.binding import get_host_cpu_features
 
-from lossd.tensors import BFLOAT16, Array, from_torch
+from lossd.tensors import BFLOAT16, Array, from_torch, widen
 from lossd_service.engine.kernels import simd
 from lossd_service.engine.kernels.definition import TorchKernel
-from lossd_service.engine.kernels.rows import IGNORED, Question, Rows
+from lossd_service.engine.kernels.rows import IGNORED, Question, Rows, Survey
 from lossd_service.engine.kernels.simd import WIDTH, load, load_some
 
 # Below this, terms that underflowed to 0 could have mattered, even at a million classes.
 _SMALLEST_EXACT_MASS = 1e-24
+_LARGEST_SQUARED_LOG = 300  # unchecked probabilities beyond e^±this have no square in float64
+_SINGLE_PRECISION = 5e-7  # the most by which a confidence from float32 terms is off, relatively
 _PREFETCH_COLUMNS = 2048  # how far ahead to fetch, where rows are shorter than this
 
 # What the kernel multiplies by a row of its table, and sums.
@@ -33,28 +35,41 @@ if get_host_cpu_features().get("f16c", True):  # without it LLVM calls a library
 
 
 @functools.cache
-def _compiled(bits: str) -> Any:
+def _compiled(bits: str, surveys: bool) -> Any:
+    """`surveys` is a constant to the compiler, so a loss alone pays nothing for it."""
     # numba's cache watches only this file, but its key includes what the function closes over.
     simd_version = hashlib.sha256(inspect.getsource(simd).encode()).hexdigest()
 
     def scan(
-        scores: Any, labels: Any, linear: bool, weigh: int, table: Any, table_rows: Any, out: Any
+        scores: Any,
+        labels: Any,
+        linear: bool,
+        weigh: int,
+        table: Any,
+        table_rows: Any,
+        order: Any,
+        out: Any,
+        answers: Any,
     ) -> str:
         classes = scores.shape[1]
         tail = classes % WIDTH
         body = classes - tail
         ahead = max(classes, _PREFETCH_COLUMNS)
         padding = 0.0 if linear else -np.inf
+        ordinal = surveys and len(order) > 0
+        kept = np.empty((1, body + WIDTH if ordinal else 0))
         for row in range(len(labels)):
-            if labels[row] == IGNORED:
+            label = labels[row]
+            if label == IGNORED:
                 continue
             last = load_some(scores, row, body, tail, padding)
-            peak = simd.zeros_like(last)
-            if not linear:
-                peak = last
+            top = last
+            if surveys or not linear:
                 for column in range(0, body, WIDTH):
-                    peak = simd.maximum(load(scores, row, column), peak)
-                peak = simd.largest(peak)
+                    top = simd.maximum(load(scores, row, column), top)
+                top = simd.largest(top)
+            peak = simd.zeros_like(last) if linear else top
+            true_score = simd.first_everywhere(load_some(scores, row, label, 1, 0.0))
 
             like = table_rows[row]
             total = _terms(last, peak, linear)
@@ -63,6 +78,11 @@ def _compiled(bits: str) -> Any:
                 weighed = simd.as_float64(load_some(scores, row, body, tail, 0.0) - peak)
             if weigh != _NOTHING:
                 weighed = weighed * load_some(table, like, body, tail, 0.0)
+            squares = total * total
+            prediction = body + simd.first_equal(last, top)
+            rank = simd.count_above(last, true_score, label - body)
+            if ordinal:
+                simd.store(kept, 0, body, total)
             simd.prefetch(scores, row, body + ahead)
             for column in range(0, body, WIDTH):
                 simd.prefetch(scores, row, column + ahead)
@@ -73,23 +93,47 @@ def _compiled(bits: str) -> Any:
                     weighed = weighed + terms * load(table, like, column)
                 elif weigh == _LOGITS:
                     weighed = weighed + simd.as_float64(x - peak) * load(table, like, column)
+                if surveys:
+                    squares = squares + terms * terms
+                    prediction = min(prediction, column + simd.first_equal(x, top))
+                    rank += simd.count_above(x, true_score, label - column)
+                    if ordinal:
+                        simd.store(kept, 0, column, terms)
 
             out[0, row] = simd.first(peak)
             out[1, row] = simd.total(total)
-            out[2, row] = simd.first(load_some(scores, row, labels[row], 1, 0.0))
+            out[2, row] = simd.first(true_score)
             if weigh != _NOTHING:
                 out[3, row] = simd.total(weighed)
+            if surveys:
+                scale = 1 / simd.total(total)
+                answers[0, row] = prediction
+                answers[1, row] = rank
+                answers[2, row] = simd.first(top) * scale if linear else scale
+                answers[3, row] = simd.total(squares) * scale * scale
+                if ordinal:
+                    answers[4, row] = _cumulative_squares(kept[0], scale, order, label)
         return simd_version
 
     def array(dtype: Any, axes: int) -> Any:
         return numba.types.Array(numba.from_dtype(np.dtype(dtype)), axes, "C", readonly=True)
 
     labels, table, out = array(np.int64, 1), array(np.float64, 2), numba.float64[:, ::1]
-    signature = (array(bits, 2), labels, numba.boolean, numba.int64, table, labels, out)
+    signature = (
+        array(bits, 2),
+        labels,
+        numba.boolean,
+        numba.int64,
+        table,
+        labels,
+        labels,
+        out,
+        out,
+    )
     try:
-        return numba.njit(signature, nogil=True, cache=True)(scan)
+        return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(scan)
     except RuntimeError:  # nowhere to write the cache
-        return numba.njit(signature, nogil=True)(scan)
+        return numba.njit(signature, nogil=True, error_model="numpy")(scan)
 
 
 @numba.njit(inline="always")
@@ -98,7 +142,18 @@ def _terms(scores: Any, peak: Any, linear: bool) -> Any:
     return simd.as_float64(simd.nan_if_negative(scores) if linear else simd.exp(scores - peak))
 
 
+@numba.njit(inline="always")
+def _cumulative_squares(terms: Any, scale: float, order: Any, label: int) -> float:
+    error = squares = 0.0
+    for column in order:
+        error += terms[column] * scale - (column == label)
+        squares += error * error
+    return squares
+
+
 _NO_TABLE = np.empty((0, 0))
+_NO_ORDER = np.empty(0, np.int64)
+_ANSWERS = ("prediction", "rank", "confidence", "squares", "cumulative_squares")
 
 
 class FusedKernel:
@@ -127,24 +182,44 @@ class FusedKernel:
             weigh, table = _LOGITS, np.atleast_2d(spread).astype(np.float64, copy=False)
             table_rows = np.arange(len(labels)) % len(table)
         out = np.ones((3 if weigh == _NOTHING else 4, len(labels)))
-        _compiled(bits)(scores.view(bits), labels, question.linear, weigh, table, table_rows, out)
+        survey, order, answers = question.survey, _NO_ORDER, _NO_TABLE
+        if survey:
+            order = _NO_ORDER if survey.order is None else survey.order
+            answers = np.ones((5 if len(order) else 4, len(labels)))
+        _compiled(bits, survey is not None)(
+            scores.view(bits),
+            labels,
+            question.linear,
+            weigh,
+            table,
+            table_rows,
+            order,
+            out,
+            answers,
+        )
+        found = dict(zip(_ANSWERS, answers, strict=False))
+        if survey and not question.linear and bits != "float64":
+            self._sharpen(found["confidence"], scores, labels, survey)
 
         peak, log_sum, true_score, weighed = *out[:3], out[-1]
         np.log(log_sum, out=log_sum)
         if question.linear:
             np.log(true_score, out=true_score)
         if weigh == _TERMS:
-            rows = Rows(peak, log_sum, true_score, log_mass=np.log(weighed) - log_sum)
+            rows = Rows(peak, log_sum, true_score, log_mass=np.log(weighed) - log_sum, **found)
             unsure = ~(weighed >= _SMALLEST_EXACT_MASS)
         elif weigh == _LOGITS:
-            rows = Rows(peak, log_sum, true_score, spread_loss=log_sum * table.sum(1) - weighed)
+            spread_loss = log_sum * table.sum(1) - weighed
+            rows = Rows(peak, log_sum, true_score, spread_loss=spread_loss, **found)
             unsure = ~np.isfinite(weighed)  # perhaps only a masked class of weight 0
         else:
-            rows = Rows(peak, log_sum, true_score)
+            rows = Rows(peak, log_sum, true_score, **found)
             if not question.allow_negative:
                 return rows
             unsure = np.isnan(log_sum)
 
+        if survey and question.allow_negative:
+            unsure |= np.abs(log_sum) > _LARGEST_SQUARED_LOG
         if unsure.any():
             spread = None if spread is None else table[table_rows[unsure]]
             exact = self._definition(scores[unsure], labels[unsure], question, spread)
@@ -152,3 +227,12 @@ class FusedKernel:
                 if (values := getattr(rows, field)) is not None:
                     values[unsure] = getattr(exact, field)
         return rows
+
+    def _sharpen(self, confidence: Array, scores: Array, labels: Array, survey: Survey) -> None:
+        """Reads again, in float64, the few rows whose confidence is at the edge of a bin."""
+        scaled = confidence * survey.bins
+        edge = np.rint(scaled)
+        close = (np.abs(scaled - edge) < _SINGLE_PRECISION * edge) & (edge < survey.bins)
+        if len(at := np.flatnonzero(close)):
+            wide = widen(scores[at]).astype(np.float64)
+            confidence[at] = self(wide, labels[at], Question(False, survey=survey)).confidence

@@ -12,6 +12,14 @@ IGNORED = -1  # the label of a row that counts nowhere
 
 
 @dataclass(frozen=True, slots=True)
+class Survey:
+    """What a report asks of every row, beyond its loss."""
+
+    bins: int  # confidences are cut into this many, and rounding must not carry one across
+    order: Array | None = None  # ordinal classes' columns, from the lowest class to the highest
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
     """What is asked of every row of a request."""
 
@@ -19,6 +27,7 @@ class Question:
     allow_negative: bool = False  # a negative probability is used as it is
     similarity: Similarity | None = None
     epsilon: float = 0.0  # inside the logarithms of `Rows.spread_loss`
+    survey: Survey | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +39,12 @@ class Rows:
     true_score: Array  # x[y]
     log_mass: Array | None = None  # log Σ S[y, c] · p[c]
     spread_loss: Array | None = None  # -Σ spread[c] · log(p[c] + epsilon)
+    # The answers to a survey. Among equal scores, the lowest column comes first.
+    prediction: Array | None = None  # the column of the highest score
+    rank: Array | None = None  # how many columns come before the label's
+    confidence: Array | None = None  # p[prediction]
+    squares: Array | None = None  # Σ p[c]²
+    cumulative_squares: Array | None = None  # Σ (P[class ≤ c] - [y ≤ c])², given an order
 
     @property
     def log_prob(self) -> Array:

@@ -22,7 +22,9 @@ WIDTH = 16
 FLOAT16_BITS = types.uint16
 BFLOAT16_BITS = types.int16
 
-_I32 = ir.IntType(32)
+NOWHERE = 1 << 40  # past every column
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -65,6 +67,7 @@ def _typer(result: Callable[..., Any]) -> Callable[..., Any]:
 _lanewise = _operation(lambda lanes: lanes)
 _to_float64_lanes = _operation(lambda lanes: Lanes(64))
 _to_float64 = _operation(lambda lanes: types.float64)
+_to_integer = _operation(lambda lanes: types.int64)
 
 
 def _constant(vector: Any, value: float) -> Any:
@@ -78,6 +81,15 @@ def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
 def _splat(builder: Any, scalar: Any) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), None)
     return _shuffle(builder, builder.insert_element(empty, scalar, _I32(0)), [0] * WIDTH)
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    positions = ir.Constant(ir.VectorType(_I32, WIDTH), list(range(WIDTH)))
+    return builder.icmp_signed("<", positions, _splat(builder, count))
+
+
+def _as_bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(WIDTH)), _I64)
 
 
 def _across(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -158,6 +170,31 @@ def total(builder: Any, x: Any) -> Any:
     return first(builder, _across(builder, x, builder.fadd))
 
 
+@_to_integer
+def first_equal(builder: Any, a: Any, b: Any) -> Any:
+    """The first lane in which the two are equal, or NOWHERE."""
+    bits = _as_bits(builder, builder.fcmp_ordered("==", a, b))
+    found = builder.icmp_unsigned("!=", bits, _I64(0))
+    return builder.select(found, builder.cttz(bits, cgutils.false_bit), _I64(NOWHERE))
+
+
+@intrinsic
+def count_above(typing: Any, x: Any, bar: Any, tying: Any) -> Any:
+    """How many lanes are above the bar. In the first `tying` lanes, equal counts as above."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        above, equal = (builder.fcmp_ordered(test, *values[:2]) for test in (">", "=="))
+        counted = builder.or_(above, builder.and_(equal, _first_lanes(builder, values[2])))
+        return builder.ctpop(_as_bits(builder, counted))
+
+    return types.int64(x, bar, types.int32), emit
+
+
+@_lanewise
+def first_everywhere(builder: Any, x: Any) -> Any:
+    return _shuffle(builder, x, [0] * WIDTH)
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """&matrix[row, column], for the first three arguments."""
     matrix = context.make_array(signature.args[0])(context, builder, values[0])
@@ -201,8 +238,7 @@ def load_some(typing: Any, matrix: Any, row: Any, column: Any, count: Any, paddi
         element = context.get_data_type(matrix.dtype)
         raw = ir.VectorType(element, WIDTH)
         address = builder.bitcast(_address(context, builder, signature, values), raw.as_pointer())
-        positions = ir.Constant(ir.VectorType(_I32, WIDTH), list(range(WIDTH)))
-        wanted = builder.icmp_signed("<", positions, _splat(builder, values[3]))
+        wanted = _first_lanes(builder, values[3])
         arguments = [address, _I32(1), wanted, ir.Constant(raw, None)]
         function = cgutils.get_or_insert_function(
             builder.module,
@@ -214,6 +250,18 @@ def load_some(typing: Any, matrix: Any, row: Any, column: Any, count: Any, paddi
 
     scalar = types.float64 if lanes.bits == 64 else types.float32
     return lanes(matrix, types.intp, types.intp, types.int32, scalar), emit
+
+
+@intrinsic
+def store(typing: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """matrix[row, column : column + WIDTH] = lanes"""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values)
+        builder.store(values[3], builder.bitcast(address, lanes.vector.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(matrix, types.intp, types.intp, lanes), emit
 
 
 @intrinsic

@@ -1,0 +1,1 @@
+"""The report: scanned blocks become `Records`, those a `Summary` that merges, and that a Report."""

@@ -1,0 +1,65 @@
+"""One job's pass, from its scores to its summary."""
+
+from collections.abc import Iterator
+
+from lossd.tensors import Array
+from lossd_service.engine.backend import Backend
+from lossd_service.engine.report.histograms import Histograms
+from lossd_service.engine.report.recorder import Recorder
+from lossd_service.engine.report.records import Records, present
+from lossd_service.engine.report.scheme import Scheme
+from lossd_service.engine.report.summary import Summary
+from lossd_service.engine.report.tagging import Tags
+from lossd_service.engine.scan import Doubt, Job, Scanned, scan
+
+
+class Reading:
+    """Workers summarise the blocks, which are merged in order, so that results repeat exactly."""
+
+    def __init__(self, backend: Backend, job: Job, scheme: Scheme, first_row: int = 0) -> None:
+        self._backend = backend
+        self._job = job
+        self._scheme = scheme
+        self._first_row = first_row
+        self._recorder = Recorder(backend, job, first_row)
+        self._tags = Tags(job.call, job.layout)
+        self._summary: Summary | None = None
+
+    @property
+    def summary(self) -> Summary:
+        """Complete once `blocks` is through."""
+        return self._summary or Summary(self._scheme)
+
+    def blocks(self, doubt: Doubt) -> Iterator[Array]:
+        """Each block's losses."""
+        survey = self._scheme.survey
+        for part, sample, losses in scan(self._backend, self._job, self._digest, survey, doubt):
+            if self._summary is None:
+                self._summary = part
+            else:
+                self._summary.merge(part)
+            if sample is not None:
+                self._summary.close_samples(sample)
+            yield losses
+        if self._summary is not None:
+            self._summary.close_samples()
+            if ids := self._tags.ids:
+                for sums in self._summary.all_sums():
+                    sums.worst.name(lambda rows: ids.values(rows - self._first_row))
+
+    def _digest(self, block: Scanned) -> tuple[Summary, int | None, Array]:
+        """The block's summary, its last sample, and its losses."""
+        records = self._recorder.records(block)
+        slices = self._tags.slices(records.row - self._first_row)
+        summary = Summary(self._scheme, records, slices, self._histograms(block, records))
+        clustered = records.sample is not None and len(records)
+        return summary, int(present(records.sample)[-1]) if clustered else None, block.losses
+
+    def _histograms(self, block: Scanned, records: Records) -> Histograms | None:
+        if not self._scheme.options.auroc or self._scheme.class_count == 2:
+            return None
+        log_probs = self._recorder.log_scores(block)
+        log_probs -= block.rows.peak[:, None]
+        log_probs -= block.rows.log_sum[:, None]
+        counted = block.targets.counted
+        return Histograms.of(log_probs if counted is None else log_probs[counted], records)

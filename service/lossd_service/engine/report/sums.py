@@ -1,0 +1,81 @@
+"""All that is summed over rows, for the whole or for each value of one slice."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lossd.tensors import Array
+from lossd_service.engine.report.metrics import row_terms
+from lossd_service.engine.report.moments import Moments
+from lossd_service.engine.report.ranking import Ranking
+from lossd_service.engine.report.records import Records
+from lossd_service.engine.report.scheme import Scheme
+from lossd_service.engine.report.tally import Groups, Tally, prefixed, under
+from lossd_service.engine.report.worst import WorstRows
+
+_MOST_WORST_IN_A_SLICE = 20
+_ROUNDING = 1e-11  # 0.6 belongs to the bin that starts at 0.6, however its row's sum was rounded
+
+
+class Sums:
+    """Each attribute is a part that has `merge`, `to_arrays` and `load`."""
+
+    def __init__(self, scheme: Scheme, records: Records, groups: Groups) -> None:
+        classes, bins, weight = scheme.class_count, scheme.options.bins, records.weight
+        self.losses = _losses(scheme, records, groups)
+        self.cells = Tally.of(
+            classes**2,
+            groups.keys(records.label * classes + records.prediction, classes**2),
+            [None, weight, records.weighted(records.cross_entropy)],
+        )
+        bin_of = np.minimum((records.confidence * bins + _ROUNDING).astype(np.int64), bins - 1)
+        self.bins = Tally.of(
+            bins,
+            groups.keys(bin_of, bins),
+            [None, weight, records.weighted(records.confidence), records.weighted(records.correct)],
+        )
+        terms = [term for pair in row_terms(scheme, records).values() for term in pair]
+        self.moments = Moments(terms, records.sample, groups)
+        most = scheme.options.worst
+        most = most if groups.codes is None else min(most, _MOST_WORST_IN_A_SLICE)
+        self.worst = WorstRows(most, records, groups)
+        ranked = classes == 2 and scheme.keeps_log_odds
+        self.ranking = Ranking(records, groups) if ranked else None
+
+    def merge(self, other: "Sums", regroup: Array | None = None) -> None:
+        for name, part in self._parts().items():
+            part.merge(getattr(other, name), regroup)
+
+    def to_arrays(self) -> dict[str, Array]:
+        arrays = {}
+        for name, part in self._parts().items():
+            arrays |= prefixed(name, part.to_arrays())
+        return arrays
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        for name, part in self._parts().items():
+            part.load(under(name, arrays))
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if part is not None}
+
+
+def _losses(scheme: Scheme, records: Records, groups: Groups) -> Tally:
+    """The fields of `LossTotals`, then the number of soft labels."""
+    shares = records.weight
+    if scheme.shares is not None:
+        shares = records.weighted(scheme.shares[records.label])
+    count, total, none = (
+        groups.sizes(len(records)),
+        groups.sums(records.loss),
+        np.zeros(groups.count),
+    )
+    soft = none if records.soft is None else groups.sums(records.soft)
+    if np.isfinite(total).all():
+        weight = count if shares is None else groups.sums(shares)
+        return Tally.by_group([count, total, weight, none, none, soft])
+    infinite = records.loss == np.inf
+    shares = np.ones(len(records)) if shares is None else shares
+    columns = np.where(infinite, 0, records.loss), shares * ~infinite, infinite, shares * infinite
+    return Tally.by_group([count, *map(groups.sums, columns), soft])

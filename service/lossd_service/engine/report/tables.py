@@ -1,0 +1,77 @@
+"""A report's tables, from one group's totals."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from lossd.models.tables import Calibration, Confusions, PerClass, Worst
+from lossd.tensors import Array
+from lossd_service.engine.report.metrics.agreement import f1, precision, recall
+from lossd_service.engine.report.scheme import Scheme
+from lossd_service.engine.report.totals import ClassTotals, Totals
+from lossd_service.engine.report.worst import highest_first
+
+
+def per_class(totals: Totals, most: int) -> PerClass:
+    classes = totals.averaged
+    if len(classes.column) > most:
+        kept = np.sort(highest_first(classes.support, most))
+        classes = ClassTotals(*(column[kept] for column in classes))
+    return PerClass(
+        label=totals.scheme.names(classes.column),
+        count=_counts(classes.rows),
+        support=classes.support.tolist(),
+        predicted=classes.predicted.tolist(),
+        precision=_defined(precision(classes)),
+        recall=_defined(recall(classes)),
+        f1=f1(classes).tolist(),
+        cross_entropy=_defined(classes.cross_entropy / classes.support),
+    )
+
+
+def confusions(totals: Totals, most: int) -> tuple[Confusions, int]:
+    """The heaviest, and how many there are in all."""
+    cells = totals.cells
+    every = np.flatnonzero((cells.label != cells.prediction) & (cells.weight > 0))
+    kept = every[highest_first(cells.weight[every], most)]
+    table = Confusions(
+        label=totals.scheme.names(cells.label[kept]),
+        prediction=totals.scheme.names(cells.prediction[kept]),
+        count=_counts(cells.rows[kept]),
+        weight=cells.weight[kept].tolist(),
+    )
+    return table, len(every)
+
+
+def calibration(totals: Totals) -> Calibration:
+    bins = totals.bins
+    edges = (np.arange(len(bins.weight) + 1) / len(bins.weight)).tolist()
+    return Calibration(
+        low=edges[:-1],
+        high=edges[1:],
+        count=_counts(bins.rows),
+        weight=bins.weight.tolist(),
+        confidence=_defined(bins.confidence / bins.weight),
+        accuracy=_defined(bins.correct / bins.weight),
+    )
+
+
+def worst(scheme: Scheme, columns: Mapping[str, Array]) -> Worst:
+    return Worst(
+        row=columns["row"].tolist(),
+        id=columns["id"].tolist(),
+        loss=columns["loss"].tolist(),
+        label=scheme.names(columns["label"]),
+        prediction=scheme.names(columns["prediction"]),
+        confidence=columns["confidence"].tolist(),
+    )
+
+
+def _counts(sums: Array) -> list[int]:
+    return list(sums.astype(np.int64).tolist())
+
+
+def _defined(values: Array) -> list[float | None]:
+    cells = values.astype(object)
+    cells[np.isnan(values)] = None
+    return list(cells.tolist())

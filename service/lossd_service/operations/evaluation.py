@@ -1,0 +1,129 @@
+"""`evaluate`, of one call or of a job that comes as many."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from lossd.api import evaluation as api
+from lossd.calls import Call
+from lossd.errors import InvalidInput
+from lossd.models.evaluation import EvaluateOptions
+from lossd.models.report import Report
+from lossd.tensors import Array
+from lossd_service.engine.report.compose import compose
+from lossd_service.engine.report.kinship import Kinship
+from lossd_service.engine.report.reading import Reading
+from lossd_service.engine.report.scheme import Scheme
+from lossd_service.engine.report.summary import Summary
+from lossd_service.engine.scan import Doubt, Job
+from lossd_service.operations.context import Context, handles
+from lossd_service.operations.jobs import prepare
+
+
+class Evaluation:
+    """One report on any number of calls with the same options and classes.
+
+    The first call that has rows fixes the versions of the similarity and the weights. A call that
+    is refused changes nothing. Whether logits are really probabilities is judged over all of them.
+    """
+
+    def __init__(self, context: Context, *, keeps_log_odds: bool = True) -> None:
+        self._context = context
+        self._keeps_log_odds = keeps_log_odds
+        self._doubt = Doubt()
+        self.summary: Summary | None = None
+        self.rows = 0  # ignored ones included
+
+    def trust_logits(self) -> None:
+        """Stops asking whether the logits are really probabilities."""
+        self._doubt.lifted = True
+
+    def add(self, call: Call[EvaluateOptions], first_row: int | None = None) -> Array | None:
+        """Returns each row's loss, under reduction=none.
+
+        Errors and the worst rows count from `first_row`: by default, from the rows added so far.
+        """
+        first_row = self.rows if first_row is None else first_row
+        earlier = self.summary if self.rows else None
+        doubt = replace(self._doubt)
+        try:
+            call = _pinned(call, earlier.scheme) if earlier else call
+            job = prepare(self._context, call)
+            count = math.prod(job.layout.rows)
+            if earlier and not count:
+                return self._losses(job, iter(()))
+            scheme = _same(earlier.scheme, job) if earlier else self._scheme(call.options, job)
+            reading = Reading(self._context.backend, job, scheme, first_row)
+            losses = self._losses(job, reading.blocks(doubt))
+        except InvalidInput as error:
+            raise _renumbered(error, first_row) from None
+        if earlier:
+            earlier.merge(reading.summary)
+        self.summary, self._doubt = earlier or reading.summary, doubt
+        self.rows += count
+        return losses
+
+    def report(self) -> Report:
+        """On the rows so far. More may be added afterwards."""
+        if self.summary is None:
+            raise InvalidInput("There is nothing to evaluate.")
+        self._doubt.settle()
+        return compose(self.summary, str(self._context.backend.device))
+
+    def _scheme(self, options: EvaluateOptions, job: Job) -> Scheme:
+        reference = job.similarity_ref
+        # As in torch, labels of the scores' shape put each row in the denominator once.
+        by_row = job.layout.soft and options.chosen_loss == "cross_entropy"
+        return Scheme(
+            options,
+            job.class_count,
+            job.classes,
+            job.similarity,
+            reference,
+            self._context.catalogue.kinship(reference, job.classes) if reference else Kinship(),
+            job.weights_ref,
+            shares=None if by_row else job.weights,
+            keeps_log_odds=self._keeps_log_odds,
+        )
+
+    def _losses(self, job: Job, blocks: Iterator[Array]) -> Array | None:
+        if job.call.options.reduction != "none":
+            deque(blocks, maxlen=0)
+            return None
+        shape = job.layout.rows if job.layout.soft else job.call.required("labels").shape
+        return self._context.collect(shape, np.dtype(np.float64), blocks)
+
+
+def _pinned(call: Call[EvaluateOptions], scheme: Scheme) -> Call[EvaluateOptions]:
+    versions = {"similarity": scheme.similarity_ref, "weights": scheme.weights_ref}
+    return replace(call, options=call.options.model_copy(update=versions))
+
+
+def _same(scheme: Scheme, job: Job) -> Scheme:
+    names = [classes.names if classes else None for classes in (scheme.classes, job.classes)]
+    if job.class_count != scheme.class_count or names[0] != names[1]:
+        raise InvalidInput(
+            f"These rows have {job.class_count:,} classes that are not the {scheme.class_count:,} "
+            "of the rows before, in the same order."
+        )
+    return scheme
+
+
+def _renumbered(error: InvalidInput, first_row: int) -> InvalidInput:
+    if error.row is None or not first_row:
+        return error
+    row = first_row + error.row
+    return InvalidInput(str(error).replace(f"row {error.row}", f"row {row}", 1), row)
+
+
+def evaluate(context: Context, call: Call[EvaluateOptions]) -> Report:
+    evaluation = Evaluation(context)
+    losses = evaluation.add(call)
+    report = evaluation.report()
+    return report if losses is None else report.model_copy(update={"losses": losses})
+
+
+HANDLERS = handles(api.EVALUATE, evaluate)
