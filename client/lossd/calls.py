@@ -15,6 +15,9 @@ from lossd.tensors import Tensor
 OptionsT = TypeVar("OptionsT", bound=Options, covariant=True)
 ScoreOptionsT = TypeVar("ScoreOptionsT", bound=ScoreOptions)
 
+# The option in which a data frame's header travels, for each array.
+_HEADERS: Mapping[str, str] = {"labels": "label_columns", **dict.fromkeys(map(str, SCORE_KINDS), "column_names")}
+
 
 @dataclass(frozen=True, slots=True)
 class Call(Generic[OptionsT]):
@@ -61,8 +64,8 @@ def make_call(model: type[OptionsT], arguments: Any) -> Call[OptionsT]:
             tensors.update(tag_tensors(name, value))
         else:
             tensors[name] = as_numbers(name, value)
-        if name in SCORE_KINDS and "column_names" in model.model_fields and _has_header(value):
-            fields["column_names"] = [str(column) for column in value.columns]
+        if (header := _HEADERS.get(name, "")) in model.model_fields and _has_header(value):
+            fields[header] = [str(column) for column in value.columns]
     return Call(model.parse(fields), tensors)
 
 

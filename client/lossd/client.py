@@ -27,6 +27,7 @@ class Client:
 
     `url` and `token` default to LOSSD_URL and LOSSD_TOKEN. `timeout` is the longest silence from
     the server, in seconds. A call that is safe to repeat is tried up to `retries` more times.
+    `ca_file`, or LOSSD_CA_FILE, holds the certificates to trust in place of the usual ones.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Client:
         token: str | None = None,
         timeout: float = 300.0,
         retries: int = 4,
+        ca_file: str | None = None,
         transport: Transport | None = None,
     ) -> None:
         self._transport = transport or connect(
@@ -43,6 +45,7 @@ class Client:
             token=token or os.environ.get("LOSSD_TOKEN") or None,
             timeout=timeout,
             retries=retries,
+            ca_file=ca_file,
         )
         self.similarities = Similarities(self._transport)
         self.weights = Weights(self._transport)
@@ -59,6 +62,8 @@ class Client:
 
     def score_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Score | LossdError]:
         """`score` for each dict of arguments, in one round trip: a result or an error each."""
+        if isinstance(requests, Mapping):
+            raise InvalidInput("score_many takes a list of requests; for one, use score.")
         calls = [attempt(_score_call, ScoreOptions, arguments) for arguments in requests]
         batch = self._transport.call(SCORE_BATCH, [c for c in calls if isinstance(c, Call)])
         results = iter(batch.unpacked())

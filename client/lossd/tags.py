@@ -57,7 +57,7 @@ def tag_tensors(argument: str, value: Any) -> dict[str, Tensor]:
         return _as_ids(value).tensors("ids")
     if not (isinstance(value, Mapping) or is_a(value, "pandas", "DataFrame")):
         raise InvalidInput('slices must give each slice a name, as in {"fold": folds}.')
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, values in value.items():
         if not isinstance(name, str):
             raise InvalidInput(f"A slice's name must be text, not {brief(name)}.")

@@ -53,10 +53,7 @@ class Backend:
         def run(item: T) -> R:
             # Infinities are results here, and broken rows are refused by name.
             with np.errstate(all="ignore"):
-                try:
-                    return work(item)
-                except torch.OutOfMemoryError:
-                    raise Unavailable("The GPU ran out of memory; try again shortly.") from None
+                return work(item)
 
         items = iter(items)
         opening = list(islice(items, 2))

@@ -8,11 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
+import torch
+
 from lossd.api import Operation, ResultT
 from lossd.calls import Call, OptionsT
 from lossd.errors import LossdError, Unavailable
 from lossd_service.engine.backend import Backend, choose_kernel
 from lossd_service.engine.kernels.rows import Kernel
+from lossd_service.errors import Overloaded
 from lossd_service.operations import evaluation, registry, scoring
 from lossd_service.operations.catalogue import Catalogue
 from lossd_service.operations.context import Context
@@ -49,7 +52,14 @@ class Operations:
         """`request` is one call or, for a batch, many. `collect` places arrays of results."""
         if not self._release.alive:
             raise Unavailable("This client is closed; make a new one.")
-        return cast(ResultT, HANDLERS[operation](self._context(collect), request))
+        try:
+            return cast(ResultT, HANDLERS[operation](self._context(collect), request))
+        except (torch.OutOfMemoryError, MemoryError):
+            pass  # leaving the handler frees what the traceback holds
+        if self.backend.device.type == "cuda":
+            self.catalogue.unload()
+            torch.cuda.empty_cache()
+        raise Overloaded("lossd ran out of memory; try again shortly, or send less at once.")
 
     def close(self) -> None:
         self.backend.close()

@@ -9,6 +9,7 @@ import torch
 
 from lossd.models.registry import (
     Collection,
+    Definition,
     EntrySummary,
 )
 from lossd.tensors import Array
@@ -52,6 +53,11 @@ class Catalogue:
         self.store = store
         self.cache = Cache(settings.cache_bytes)
         self._device = device
+        self._cache_bytes = settings.cache_bytes
+
+    def unload(self) -> None:
+        """Frees the entries that no request is using."""
+        self.cache = Cache(self._cache_bytes)
 
     def weights(self, reference: str) -> Loaded[Array]:
         return self._loaded("weights", reference, lambda content: build_weights(content.definition))
@@ -75,12 +81,13 @@ class Catalogue:
     def kinship(self, reference: str, classes: Classes | None) -> Kinship:
         """What a similarity's kind says of its classes, in the order of `classes`."""
         entry = self.similarity(reference)
-        if entry.summary.kind in ("matrix", "embeddings"):
-            return Kinship()
-        kinship = self.cache.get(
-            (entry.summary.content_hash, "kinship"),
-            lambda: build_kinship(self.store.content("similarities", entry.summary.ref).definition),
-        )
+        summary = entry.summary
+
+        def definition() -> Definition:
+            return self.store.content("similarities", summary.ref).definition
+
+        key = summary.content_hash, "kinship"
+        kinship = self.cache.get(key, lambda: build_kinship(summary, definition))
         order = entry.order_of(classes) if classes else None
         return kinship if order is None else kinship.reordered(order)
 

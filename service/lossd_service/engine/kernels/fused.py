@@ -8,7 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from llvmlite.binding import get_host_cpu_features
+from numba.core.registry import cpu_target
 
 from lossd.tensors import BFLOAT16, Array, from_torch, widen
 from lossd_service.engine.kernels import simd
@@ -30,7 +30,9 @@ _BITS: dict[np.dtype[Any], str] = {
     np.dtype(np.float32): "float32",
     BFLOAT16: "int16",
 }
-if get_host_cpu_features().get("f16c", True):  # without it LLVM calls a library that is not linked
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+# On x86 without F16C, LLVM would call a library that is not linked.
+if "+f16c" in _FEATURES.split(",") or not _TRIPLE.startswith(("x86", "i386", "i686")):
     _BITS[np.dtype(np.float16)] = "uint16"
 
 

@@ -35,7 +35,7 @@ def compose(summary: Summary, device: str) -> Report:
     slices = {}
     for name, sliced in summary.slices.items():
         for value in sorted(sliced.groups, key=_numbers_first):
-            where = {"slice_name": name, "slice_value": value}
+            where: dict[str, Any] = {"slice_name": name, "slice_value": value}
             report = composer.report(sliced.sums, sliced.groups[value], None, *limits, **where)
             slices[value if len(summary.slices) == 1 else report.title] = report
     limits = summary.scheme.class_count, most_confusions

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri, stdtrit  # type: ignore[import-untyped,unused-ignore]
 
 from lossd.tensors import Array
 from lossd_service.engine.report.tally import Groups, Tally, prefixed, sum_by_key, under

@@ -31,6 +31,11 @@ class Records:
     log_odds: Array | None = None  # of class 1, where there are two
     soft: Array | None = None  # whether the label is only the likeliest of a soft one
 
+    @classmethod
+    def none(cls) -> "Records":
+        """No rows, with every column."""
+        return cls.from_arrays({field.name: np.empty(0) for field in fields(cls)})
+
     def __len__(self) -> int:
         return len(self.row)
 

@@ -58,7 +58,7 @@ class Summary:
     ) -> None:
         """Of these records, which are in the order of their rows, or of none."""
         self.scheme = scheme
-        records = _NO_RECORDS if records is None else records
+        records = Records.none() if records is None else records
         self.whole = Sums(scheme, records, Groups())
         self.histograms = histograms
         self.slices: dict[str, Sliced] = {}
@@ -125,7 +125,8 @@ class Summary:
 
     def _sliced(self, name: str) -> Sliced:
         if name not in self.slices:
-            self.slices[name] = Sliced({}, Sums(self.scheme, _NO_RECORDS, Groups(_NO_INTEGERS, 0)))
+            groups = Groups(np.empty(0, np.int64), 0)
+            self.slices[name] = Sliced({}, Sums(self.scheme, Records.none(), groups))
         return self.slices[name]
 
 
@@ -134,7 +135,3 @@ def _layout(scheme: Scheme) -> list[object]:
     ranked = scheme.class_count == 2 and scheme.keeps_log_odds
     means = [mean.name for mean in means_of(scheme)]
     return [scheme.class_count, scheme.options.bins, ranked, means]
-
-
-_NO_INTEGERS, _NO_FLOATS = np.empty(0, np.int64), np.empty(0)
-_NO_RECORDS = Records(*[_NO_INTEGERS] * 4, *[_NO_FLOATS] * 4, simloss=_NO_FLOATS, rps=_NO_FLOATS)

@@ -48,7 +48,7 @@ class Sums:
             part.merge(getattr(other, name), regroup)
 
     def to_arrays(self) -> dict[str, Array]:
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for name, part in self._parts().items():
             arrays |= prefixed(name, part.to_arrays())
         return arrays

@@ -54,7 +54,7 @@ class Column:
         self._text = None
         if tag.text is not None or tag.offsets is not None:
             self._text = _Text(self._field, tag.text, tag.offsets)
-        shape = (self._text.count,) if self._text else ()
+        shape: Shape = (self._text.count,) if self._text else ()
         if self._numbers is not None:
             shape = self._numbers.shape
             if (self._text or key == "ids") and self._numbers.dtype.kind not in "iu":

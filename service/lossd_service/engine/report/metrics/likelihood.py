@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import entr
 
 from lossd_service.engine.report.metrics.kinds import Figure, Mean, Metric, Rescaled, Undefined
 from lossd_service.engine.report.scheme import Scheme
@@ -18,7 +17,8 @@ def metrics(scheme: Scheme) -> Iterator[Metric]:
 
 def _normalized(totals: Totals) -> float:
     support = totals.classes.support
-    entropy = float(entr(support / support.sum()).sum())
+    shares = support[support > 0] / support.sum()
+    entropy = -float(np.nansum(shares * np.log(shares)))
     if not entropy:
         raise Undefined("Every label is the same class, so the labels' entropy is 0.")
     return totals.ratios["cross_entropy"].mean / entropy
