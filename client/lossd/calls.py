@@ -16,7 +16,10 @@ OptionsT = TypeVar("OptionsT", bound=Options, covariant=True)
 ScoreOptionsT = TypeVar("ScoreOptionsT", bound=ScoreOptions)
 
 # The option in which a data frame's header travels, for each array.
-_HEADERS: Mapping[str, str] = {"labels": "label_columns", **dict.fromkeys(map(str, SCORE_KINDS), "column_names")}
+_HEADERS: Mapping[str, str] = {
+    "labels": "label_columns",
+    **dict.fromkeys(map(str, SCORE_KINDS), "column_names"),
+}
 
 
 @dataclass(frozen=True, slots=True)
