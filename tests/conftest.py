@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import lossd
 import lossd_service
+from lossd.transports.grpc.contract import methods_of
 from tests.servers import Server
 
 settings.register_profile(
@@ -35,14 +36,26 @@ def embedded():
         yield client
 
 
-@pytest.fixture(scope="session", params=["embedded", "http"])
+@pytest.fixture(scope="session", params=["embedded", "http", "grpc"])
 def client(request):
     """The client, once through each door."""
     if request.param == "embedded":
         yield request.getfixturevalue("embedded")
         return
-    with lossd.Client(request.getfixturevalue("server").url) as client:
+    server = request.getfixturevalue("server")
+    with lossd.Client(server.url if request.param == "http" else server.grpc_url) as client:
+        if request.param == "grpc":
+            _skip_pending(client._transport)
         yield client
+
+
+def _skip_pending(transport):
+    def call(operation, request, call=transport.call):
+        if not methods_of(operation):
+            pytest.skip(f"{operation.name} has no gRPC method yet")
+        return call(operation, request)
+
+    transport.call = call
 
 
 @pytest.fixture

@@ -43,6 +43,7 @@ class Server:
                 raise RuntimeError(f"The server did not start:\n{self.log}")
             time.sleep(0.05)
         self.url = address[0].replace("0.0.0.0", "127.0.0.1")
+        self.grpc_url = re.search(r"grpcs?://\S+", self.log)[0].replace("0.0.0.0", "127.0.0.1")
         httpx.get(f"{self.url}/readyz", timeout=60, verify=False).raise_for_status()
 
     @property

@@ -15,6 +15,7 @@ import uvloop
 
 from lossd.errors import InvalidInput, Unavailable
 from lossd_service.gate import Gate, logs
+from lossd_service.grpc.door import GrpcDoor
 from lossd_service.http.app import create_app
 from lossd_service.http.protocol import protocol_class
 from lossd_service.operations import Operations
@@ -29,14 +30,23 @@ _EXIT_SECONDS = 3  # after the drain, for threads to notice
 def serve(settings: Settings) -> None:
     logs.configure(settings)
     _check_certificate(settings)
-    with _listen(settings) as listener, closing(Operations(settings)) as operations:
+    with (
+        _listen(settings.host, settings.port, "--port") as listener,
+        _listen(settings.host, settings.grpc_port, "--grpc-port") as placeholder,
+        closing(Operations(settings)) as operations,
+    ):
         gate = Gate.before(operations)
         operations.backend.warm_up()
-        uvloop.run(_run(gate, listener))
+        uvloop.run(_run(gate, listener, placeholder))
 
 
-async def _run(gate: Gate, listener: socket.socket) -> None:
+async def _run(gate: Gate, listener: socket.socket, placeholder: socket.socket) -> None:
     settings = gate.operations.settings
+    # gRPC binds for itself, but cannot say why it failed, and only after the slow start.
+    grpc_host = placeholder.getsockname()[0]
+    placeholder.close()
+    grpc = GrpcDoor(gate, _authority(grpc_host, settings.grpc_port))
+    await grpc.open()
     http = _HttpServer(
         uvicorn.Config(
             create_app(gate),
@@ -57,7 +67,11 @@ async def _run(gate: Gate, listener: socket.socket) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     gc.freeze()  # or each full collection would walk all of torch, and stall every request
-    address = _address("http", settings, listener.getsockname()[1])
+    secure = "s" if settings.tls_cert else ""
+    ports = {"http": listener.getsockname()[1], "grpc": grpc.port}
+    address = " and ".join(
+        f"{scheme}{secure}://{_authority(settings.host, port)}" for scheme, port in ports.items()
+    )
     device = gate.operations.backend.device
     log.info("Serving %s on %s, with data in %s", address, device, settings.data_dir.resolve())
 
@@ -67,6 +81,7 @@ async def _run(gate: Gate, listener: socket.socket) -> None:
         log.info("Draining for up to %d seconds", settings.drain_seconds)
         _exit_after(settings.drain_seconds + _EXIT_SECONDS)
         http.should_exit = True
+        await grpc.drain()
 
 
 class _HttpServer(uvicorn.Server):
@@ -82,19 +97,18 @@ def _exit_after(seconds: float) -> None:
     timer.start()
 
 
-def _address(scheme: str, settings: Settings, port: int) -> str:
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    return f"{scheme}{'s' if settings.tls_cert else ''}://{host}:{port}"
+def _authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+def _listen(host: str, port: int, option: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family)
+        return socket.create_server((host, port), family=family)
     except OSError as error:
         raise Unavailable(
-            f"Cannot listen on {settings.host} port {settings.port}: {error.strerror}. "
-            "Choose another with --port or --host."
+            f"Cannot listen on {host} port {port}: {error.strerror}. "
+            f"Choose another with {option} or --host."
         ) from error
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib import import_module
 from typing import Protocol
 
 from lossd.api import Operation, ResultT
@@ -37,4 +38,18 @@ def connect(
     link = Link(url, token and checked_token(token), timeout, retries, ca_file)
     if url.lower().startswith(("http://", "https://")):
         return HttpTransport(link)
-    raise InvalidInput("The server's URL must start with http:// or https://.")
+    if url.lower().startswith(("grpc://", "grpcs://")):
+        return _over_grpc(link)
+    raise InvalidInput("The server's URL must start with http://, https://, grpc:// or grpcs://.")
+
+
+def _over_grpc(link: Link) -> Transport:
+    try:
+        extra = import_module("lossd.transports.grpc.transport")
+    except ModuleNotFoundError as error:
+        raise InvalidInput(
+            f"A gRPC URL needs the client's grpc extra ({error}). Install it with "
+            "`pip install './client[grpc]'`, or use the server's http:// URL."
+        ) from error
+    transport: Transport = extra.GrpcTransport(link)
+    return transport
