@@ -1,6 +1,7 @@
 """What users hold (lists, numpy, pandas, torch) as tensors, without importing their libraries."""
 
 import math
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +19,8 @@ from lossd.tensors import (
 )
 
 _MAX_AXES = 16
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_UNREADABLE = (ValueError, TypeError, OverflowError, RuntimeError)  # the last is torch's
 
 
 def is_a(value: object, module: str, name: str) -> bool:
@@ -32,7 +35,7 @@ def as_numbers(field: str, value: Any) -> Tensor:
     nested = value.tolist() if hasattr(value, "tolist") else value
     try:
         return HostTensor(np.array(nested, np.float64))
-    except (ValueError, TypeError, OverflowError):
+    except _UNREADABLE:
         raise _irregular(field, value, "a number") from None
 
 
@@ -50,7 +53,7 @@ def as_labels(value: Any) -> tuple[Tensor, list[str | int] | None]:
             return HostTensor(cells.astype(np.float64)), None
         positions = {label: position for position, label in enumerate(dict.fromkeys(labels))}
         names = [as_name(label) for label in positions]
-    except (ValueError, TypeError, OverflowError):
+    except _UNREADABLE:
         raise _irregular("labels", value, "a class name or index") from None
     codes = np.fromiter(map(positions.__getitem__, labels), np.int32, len(labels))
     return HostTensor(codes.reshape(cells.shape)), names
@@ -61,11 +64,23 @@ def as_name(value: Any) -> str | int:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):  # could be stored, but never shown
+            raise ValueError(f"{brief(value)} is not valid Unicode")
         return str.__str__(value)
     whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
     if whole and abs(value) < 2**63:
         return int(value)
     raise ValueError(f"{brief(value)} is neither text nor a 64-bit integer")
+
+
+def as_names(values: list[Any]) -> list[str | int]:
+    """`as_name` of each. A vocabulary has many, and mostly they are fine as they are."""
+    kinds = set(map(type, values))
+    if kinds == {str} and not _SURROGATE.search("".join(values)):
+        return values
+    if kinds == {int} and max(map(abs, values)) < 2**63:
+        return values
+    return [as_name(value) for value in values]
 
 
 def _as_typed(field: str, value: Any) -> Tensor | None:
@@ -82,7 +97,7 @@ def _as_typed(field: str, value: Any) -> Tensor | None:
         return _from_torch(field, value)
     if is_a(value, "pandas", "DataFrame") and value.size:
         columns = [column.to_numpy() for _, column in value.items()]
-        if all(column.dtype.kind in "biuf" for column in columns):
+        if all(column.dtype.kind in "biuf" and column.itemsize <= 8 for column in columns):
             return ColumnsTensor(columns)
     if is_a(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         raise InvalidInput(f"{field} has masked values; say what they are with .filled(...).")
@@ -90,9 +105,12 @@ def _as_typed(field: str, value: Any) -> Tensor | None:
         return None
     array = np.asarray(value)
     if array.dtype.kind in "OUT":
-        return None
+        rows_are_tensors = array.ndim == 1 and array.size and is_a(array[0], "torch", "Tensor")
+        return _as_typed(field, list(array)) if rows_are_tensors else None
     if array.dtype.kind == "V" and (array.dtype == BFLOAT16 or array.dtype.name == "bfloat16"):
         return HostTensor(array.view(BFLOAT16))
+    if array.dtype.kind == "S":
+        raise InvalidInput(f"{field} holds bytes; decode them, as with .astype(str).")
     if array.dtype.kind not in "biuf":
         raise InvalidInput(f"{field} must hold real numbers, not {array.dtype}.")
     return HostTensor(array.astype(np.float64) if array.itemsize > 8 else array)
@@ -111,8 +129,7 @@ def _from_torch(field: str, tensor: Any) -> Tensor:
 def _irregular(field: str, value: Any, expected: str) -> InvalidInput:
     """Finds what keeps nested lists from being an array."""
     if not _is_nested(value):
-        hint = " Pass its values in class order." if isinstance(value, Mapping) else ""
-        return InvalidInput(f"{field} must be an array, not {brief(value)}.{hint}")
+        return InvalidInput(f"{field} must be an array or a list, not {brief(value)}.")
     rows = np.asarray(value, object).tolist() if hasattr(value, "__array__") else value
     shape: list[int] = []
     first = rows[0]
@@ -140,7 +157,7 @@ def _is_cell(value: Any, named: bool) -> bool:
         if not named:
             return not _is_nested(value) and np.float64(value) is not None
         return (isinstance(value, float) and math.isfinite(value)) or as_name(value) is not None
-    except (ValueError, TypeError, OverflowError):
+    except _UNREADABLE:
         return False
 
 

@@ -20,7 +20,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from lossd.convert import as_list, as_name
+from lossd.convert import as_list, as_names
 from lossd.errors import BY_CODE, InvalidInput, LossdError, brief, listing
 from lossd.tensors import Array
 
@@ -29,7 +29,7 @@ Name: TypeAlias = str | int
 
 def _names(value: Any) -> Any:
     values = as_list(value)
-    return [as_name(name) for name in values] if isinstance(values, list) else values
+    return as_names(values) if isinstance(values, list) else values
 
 
 def _distinct(names: list[Name]) -> list[Name]:
@@ -100,9 +100,10 @@ class Options(BaseModel):
         if fault["type"] == "missing":
             raise InvalidInput(f"{where} is required.")
         if fault["type"] == "value_error":
-            cause = fault["msg"].removeprefix("Value error, ")
+            cause = fault["msg"].removeprefix("Value error, ").removesuffix(".")
             raise InvalidInput(f"{where}: {cause}." if where else f"{cause}.")
-        raise InvalidInput(f"{where}: {fault['msg']}, but is {brief(fault['input'])}.")
+        rule = fault["msg"].partition(" after validation")[0].partition(", unable to")[0]
+        raise InvalidInput(f"{where}: {rule}, but is {brief(fault['input'])}.")
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InvalidInput:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping
 from datetime import datetime
+from itertools import chain
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation, model_validator
+from pydantic import BeforeValidator, Field, SkipValidation, StrictInt, StrictStr, model_validator
 
-from lossd.convert import as_list
+from lossd.convert import as_list, as_names
 from lossd.errors import InvalidInput, brief
 from lossd.models.base import ClassNames, Name, Names, Numbers, Options, Result
 
@@ -18,6 +19,7 @@ REFERENCE_PATTERN = rf"({NAME_PATTERN})(?:@([1-9][0-9]{{0,8}}))?"
 _NAME_RULE = (
     "up to 128 letters, digits, dots, dashes and underscores, starting with a letter or digit"
 )
+_DEFAULT_BETA = 0.999
 
 
 def checked_name(name: str) -> str:
@@ -31,7 +33,7 @@ def split_reference(reference: str) -> tuple[str, int | None]:
     match = re.fullmatch(REFERENCE_PATTERN, reference) if isinstance(reference, str) else None
     if not match:
         raise InvalidInput(
-            f"{brief(reference)} is neither a name ({_NAME_RULE}) nor name@version, such as 'age@2'"
+            f"{brief(reference)} is neither a name ({_NAME_RULE}) nor name@version, as in 'age@2'."
         )
     return match[1], int(match[2]) if match[2] else None
 
@@ -41,14 +43,41 @@ def checked_reference(reference: str) -> str:
     return reference
 
 
+def _reference(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(
+            f"pass the name of a stored entry (or its .ref), not a {type(value).__name__}"
+        )
+    return checked_reference(value)
+
+
+def _names_or_count(value: Any) -> Any:
+    value = as_list(value)
+    is_count = (type(value) is int and value > 0) or (isinstance(value, str) and value.isdecimal())
+    if not (is_count or isinstance(value, list)):
+        raise ValueError(f"pass a list of names or a count of 1 or more, not {brief(value)}")
+    return value
+
+
+def _pairs_of_names(value: Any) -> Any:
+    pairs = as_list(value)
+    if not isinstance(pairs, list):
+        return pairs
+    pairs = [pair if isinstance(pair, list | tuple) else as_list(pair) for pair in pairs]
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        return pairs
+    names = as_names(list(chain.from_iterable(pairs)))
+    return list(zip(names[::2], names[1::2], strict=True))
+
+
 Reference: TypeAlias = Annotated[
     str,
-    AfterValidator(checked_reference),
+    BeforeValidator(_reference),
     Field(json_schema_extra={"pattern": f"^{REFERENCE_PATTERN}$"}),
 ]
 ClassCount: TypeAlias = Annotated[int, Field(ge=1)]
 Classes: TypeAlias = Annotated[
-    ClassNames | ClassCount, Field(union_mode="left_to_right"), BeforeValidator(as_list)
+    ClassNames | ClassCount, Field(union_mode="left_to_right"), BeforeValidator(_names_or_count)
 ]
 LowerBound: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
 Amounts: TypeAlias = Annotated[
@@ -121,9 +150,9 @@ class TreeSimilarity(SimilarityDefinition):
 
     kind: Literal["tree"] = "tree"
     edges: Annotated[
-        list[Annotated[Names, Field(min_length=2, max_length=2)]],
+        list[Annotated[list[StrictStr | StrictInt], Field(min_length=2, max_length=2)]],
         Field(min_length=1),
-        BeforeValidator(as_list),
+        BeforeValidator(_pairs_of_names),
     ]
     """(parent, child) pairs."""
     classes: Classes | None = None
@@ -158,6 +187,14 @@ class CountWeights(WeightsDefinition):
     """balanced is N / (C · count); effective is (1 - β) / (1 - β^count), scaled to mean 1."""
     beta: float | None = Field(None, ge=0, lt=1)
     """β, for the effective scheme: 0.999 unless given."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out_beta(cls, fields: Any) -> Any:
+        """So that the entry shows it, and the default has the same hash as its value."""
+        if isinstance(fields, Mapping) and str(fields.get("scheme")) == "effective":
+            return {"beta": _DEFAULT_BETA, **{k: v for k, v in fields.items() if v is not None}}
+        return fields
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:

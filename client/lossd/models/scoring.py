@@ -54,6 +54,8 @@ class ScoreOptions(Options):
     """For binary bodies, which cannot hold text: `labels` are positions in this list."""
     column_names: Names | None = None
     """A table's own header. It stands in for `classes` if it turns out to name the classes."""
+    label_columns: Names | None = None
+    """The header of a table of one-hot or soft labels, matched to the classes in the same way."""
 
     @property
     def chosen_loss(self) -> Loss:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from os.path import commonprefix
 
 import numpy as np
 
@@ -69,23 +70,50 @@ class Classes:
             )
         return np.array([other.indices[name] for name in self.indices])
 
+    def of_header(self, header: Sequence[Name], table: str) -> Array | None:
+        """The class of each column of a table; None if its header gives no other order.
+
+        The header may put the same text around each name, as in "p_cat" or "cat_score". One that
+        names no class at all is read by position, but one that names only some is a mismatch.
+        """
+        columns = [str(name) for name in header]
+        before, after = np.subtract(_shared_ends(columns), _shared_ends(list(self.indices)))
+        names = [column[before : len(column) - after] for column in columns]
+        if len(names) == len(self) and set(names) == self.indices.keys():
+            order = np.array([self.indices[name] for name in names])
+            return None if (order == np.arange(len(order))).all() else order
+        if set(map(_loosely, columns)).isdisjoint(map(_loosely, self.indices)):
+            return None
+        raise InvalidInput(
+            f"The columns of the {table} ({listing(columns)}) do not match the classes "
+            f"({listing(self.names)}). Rename them, or pass a plain array in class order."
+        )
+
 
 def column_classes(options: ScoreOptions, of_entries: Classes | None, width: int) -> Classes | None:
     """The names of the score columns: given, else a table's header, else an entry's."""
     named = Classes(options.classes) if options.classes else of_entries
     if not options.column_names or width == 1:
         return named
-    header = Classes([str(name) for name in options.column_names])
-    if len(header.indices) < len(header):
-        return named
     if named is None:
+        header = Classes([str(name) for name in options.column_names])
         words = {name for name in options.label_names or () if isinstance(name, str)}
-        return header if not words or words & header.indices.keys() else None
-    if header.indices.keys() != named.indices.keys():
+        distinct = len(header.indices) == len(header)
+        return header if distinct and (not words or words & header.indices.keys()) else None
+    if (order := named.of_header(options.column_names, "scores")) is None:
         return named
-    if options.classes and header.indices != named.indices:
+    if options.classes:
         raise InvalidInput(
             f"classes ({listing(named.names)}) are in another order than the table's columns "
-            f"({listing(header.names)}). Reorder the table, or leave classes out."
+            f"({listing(options.column_names)}). Reorder the table, or leave classes out."
         )
-    return Classes([named.names[named.indices[name]] for name in header.indices])
+    return Classes([named.names[index] for index in order])
+
+
+def _shared_ends(texts: list[str]) -> tuple[int, int]:
+    """How many characters all of the texts start with, and how many they all end with."""
+    return len(commonprefix(texts)), len(commonprefix([text[::-1] for text in texts]))  # noqa: RUF071
+
+
+def _loosely(name: str) -> str:
+    return name.strip().casefold()

@@ -20,7 +20,6 @@ from lossd_service.engine.similarities import Similarity, rescale
 from lossd_service.engine.taxonomy import read_taxonomy
 
 _ROUNDING = 0.008  # one step of bfloat16 at 1
-_DEFAULT_BETA = 0.999
 
 
 def declared_classes(definition: Definition) -> int | None:
@@ -73,10 +72,9 @@ def build_weights(definition: Definition) -> Array:
 def _from_counts(definition: CountWeights) -> Array:
     counts = np.array(definition.counts)
     seen = counts > 0
-    if definition.scheme == "balanced":
+    if (beta := definition.beta) is None:
         weights = counts.sum() / (len(counts) * counts)
     else:
-        beta = _DEFAULT_BETA if definition.beta is None else definition.beta
         weights = (1 - beta) / -np.expm1(counts * np.log(beta))
         weights /= weights[seen].mean()
     if not np.isfinite(weights[seen]).all():

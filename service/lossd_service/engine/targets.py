@@ -35,6 +35,12 @@ class TargetReader:
         self._labels = call.required("labels")
         if layout.soft and layout.class_axis is not None:
             self._labels = self._labels.move_last(layout.class_axis)
+        self._label_order = None  # which column of the labels each class is
+        if layout.soft and classes and options.label_columns:
+            if len(options.label_columns) != class_count:
+                raise InvalidInput(f"label_columns must name {class_count:,} columns.")
+            if (order := classes.of_header(options.label_columns, "labels")) is not None:
+                self._label_order = order.argsort()
         if options.shift and not layout.rows:
             raise InvalidInput("shift needs a sequence of rows, but there is only one row.")
 
@@ -147,6 +153,8 @@ class TargetReader:
 
     def _from_rows(self, span: Span, live: Array | None) -> tuple[Array, Array | None]:
         rows = _read_rows(self._labels, span, self._class_count).reshape(len(span), -1)
+        if self._label_order is not None:
+            rows = rows.take(self._label_order, axis=1)
         if live is not None:
             rows = np.where(live[:, None], rows, np.arange(self._class_count) == 0)
         labels = rows.argmax(axis=1)
