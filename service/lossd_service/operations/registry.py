@@ -18,11 +18,13 @@ from lossd.models.registry import (
     PageOptions,
     checked_name,
 )
-from lossd.tensors import Array, Tensor, widen
+from lossd.tensors import Array, Shape, Tensor, widen
 from lossd_service.engine.definitions import build_similarity, build_weights, declared_classes
 from lossd_service.operations.context import Context, Handlers, handles
 from lossd_service.settings import Settings
 from lossd_service.store.entries import Content
+
+_PIECE_ELEMENTS = 1 << 19
 
 
 def put_entry(collection: Collection, context: Context, call: Call[Definition]) -> Entry:
@@ -34,15 +36,14 @@ def put_entry(collection: Collection, context: Context, call: Call[Definition]) 
     else:
         class_count = build_similarity(definition, array, torch.device("cpu")).size
     settings.enforce("max_classes", class_count, "classes")
-    content = Content(definition, array)
-    summary = context.catalogue.store.put(collection, name, content, class_count)
-    return _shown(collection, context, summary, content)
+    summary = context.catalogue.store.put(collection, name, Content(definition, array), class_count)
+    return _shown(collection, context, summary, definition, None if array is None else array.shape)
 
 
 def get_entry(collection: Collection, context: Context, call: Call[Options]) -> Entry:
     store = context.catalogue.store
     summary = store.find(collection, call.address["name"])
-    return _shown(collection, context, summary, store.content(collection, summary.ref))
+    return _shown(collection, context, summary, *store.outline(collection, summary.ref))
 
 
 def list_entries(collection: Collection, context: Context, call: Call[PageOptions]) -> EntryPage:
@@ -56,8 +57,13 @@ def delete_entry(collection: Collection, context: Context, call: Call[Options]) 
 
 def get_matrix(context: Context, call: Call[Options]) -> Matrix:
     entry = context.catalogue.similarity(call.address["name"])
-    context.settings.enforce("max_dense_classes", entry.value.size, "classes in a matrix")
-    return Matrix(similarity=entry.summary.ref, matrix=entry.value.matrix().cpu().numpy())
+    similarity, size = entry.value, entry.value.size
+    context.settings.enforce("max_dense_classes", size, "classes in a matrix")
+    every = torch.arange(size, device=similarity.device)
+    blocks = torch.split(every, max(1, _PIECE_ELEMENTS // size))
+    pieces = (similarity.rows(labels).cpu().numpy() for labels in blocks)
+    matrix = context.collect((size, size), np.dtype(np.float64), pieces)
+    return Matrix(similarity=entry.summary.ref, matrix=matrix)
 
 
 def _canonical(field: str, tensor: Tensor, settings: Settings) -> Array:
@@ -73,12 +79,15 @@ def _canonical(field: str, tensor: Tensor, settings: Settings) -> Array:
 
 
 def _shown(
-    collection: Collection, context: Context, summary: EntrySummary, content: Content
+    collection: Collection,
+    context: Context,
+    summary: EntrySummary,
+    definition: Definition,
+    shape: Shape | None,
 ) -> Entry:
-    definition = content.definition
     arguments = definition.model_dump(exclude={"classes"}, exclude_none=True)
-    if content.array is not None:
-        arguments |= {field: {"shape": list(content.array.shape)} for field in definition.arrays}
+    if shape is not None:
+        arguments |= {field: {"shape": list(shape)} for field in definition.arrays}
     values = None
     if collection == "weights":
         weights = build_weights(definition)

@@ -2,9 +2,10 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import command
@@ -15,6 +16,7 @@ from alembic.script import ScriptDirectory
 from lossd.errors import Unavailable
 
 _LOCK_WAIT_SECONDS = 60
+_MIGRATING = threading.Lock()  # Alembic keeps its connection in a module global
 
 
 class Database:
@@ -31,6 +33,7 @@ class Database:
         )
         sa.event.listen(self._engine, "connect", _configure_sqlite)
         self._writer = threading.Lock()  # SQLite's own wait is a poll, and not a fair one
+        self._idle: list[sa.Connection] = []  # for `first`
         try:
             self._migrate()
         except BaseException:
@@ -49,7 +52,30 @@ class Database:
         with self._writer, self._transaction("BEGIN IMMEDIATE") as connection:
             yield connection
 
+    def first(self, query: sa.Select[Any], parameters: Mapping[str, Any]) -> sa.Row[Any] | None:
+        """One query's first row, as of now. For the read that every request makes.
+
+        A lone statement needs no transaction, and keeping its connection out of the pool saves
+        twice the time that the query takes.
+        """
+        try:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self._engine.connect()
+            try:
+                row = connection.execute(query, parameters).first()
+            except BaseException:
+                connection.close()
+                raise
+        except sa.exc.DatabaseError as error:
+            raise _failed(error) from error
+        self._idle.append(connection)
+        return row
+
     def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
         self._engine.dispose()
 
     @contextmanager
@@ -61,14 +87,14 @@ class Database:
         except sa.exc.IntegrityError:
             raise
         except sa.exc.DatabaseError as error:
-            raise Unavailable(f"The store failed, and nothing changed: {error.orig}.") from error
+            raise _failed(error) from error
 
     def _migrate(self) -> None:
         config = Config()
         location = str(Path(__file__).with_name("migrations"))
         config.set_main_option("script_location", location.replace("%", "%%"))
         known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        with self.writing() as connection:
+        with _MIGRATING, self.writing() as connection:
             found = MigrationContext.configure(connection).get_current_revision()
             if found is not None and found not in known:
                 raise Unavailable(
@@ -78,6 +104,10 @@ class Database:
             if found != max(known):
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
+
+
+def _failed(error: sa.exc.DatabaseError) -> Unavailable:
+    return Unavailable(f"The store failed, and nothing changed: {error.orig}.")
 
 
 def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -20,7 +22,7 @@ from lossd.models.registry import (
     PageOptions,
     split_reference,
 )
-from lossd.tensors import Array, HostTensor
+from lossd.tensors import Array, HostTensor, Shape
 from lossd_service.store.database import Database
 from lossd_service.store.schema import entries, entry_chunks, entry_names
 
@@ -84,7 +86,9 @@ class EntryStore:
         return _summary(row)
 
     def find(self, collection: Collection, reference: str) -> EntrySummary:
-        with self._database.reading() as connection:
+        if row := self._database.first(*_lookup(collection, reference)):
+            return _summary(row)
+        with self._database.reading() as connection:  # to say what there is instead
             return _summary(_find(connection, collection, reference))
 
     def versions(self, collection: Collection, name: str) -> list[int]:
@@ -93,14 +97,22 @@ class EntryStore:
 
     def content(self, collection: Collection, reference: str) -> Content:
         data = bytearray()
-        with self._database.reading() as connection:
-            entry = _find(connection, collection, reference)
-            chunks = sa.select(entry_chunks.c.data).where(entry_chunks.c.entry_id == entry.id)
-            for chunk in connection.scalars(chunks.order_by(entry_chunks.c.position)):
+        with self._chunks(collection, reference) as chunks:
+            for chunk in chunks:
                 data += chunk
         arrays, metadata = wire.load(np.frombuffer(data, np.uint8))
-        fields = json.loads(metadata["definition"])
-        return Content(DEFINITIONS[collection].variant(fields).parse(fields), arrays.get("array"))
+        return Content(_definition(collection, metadata), arrays.get("array"))
+
+    def outline(self, collection: Collection, reference: str) -> tuple[Definition, Shape | None]:
+        """An entry's definition and the shape of its array, without reading the array."""
+        with self._chunks(collection, reference) as chunks:
+            data = bytearray(next(chunks))
+            end = wire.PREFIX_BYTES + wire.header_length(bytes(data[: wire.PREFIX_BYTES]))
+            while len(data) < end:
+                data += next(chunks)
+        header = wire.parse_header(bytes(data[wire.PREFIX_BYTES : end]))
+        shape = header.slots[0].shape if header.slots else None
+        return _definition(collection, header.metadata), shape
 
     def page(self, collection: Collection, page: PageOptions) -> EntryPage:
         newer = entries.alias()
@@ -131,14 +143,35 @@ class EntryStore:
                 entries.delete().where(doomed), {"within": collection, "named": name}
             )
 
+    @contextmanager
+    def _chunks(self, collection: Collection, reference: str) -> Iterator[Iterator[bytes]]:
+        with self._database.reading() as connection:
+            entry = _find(connection, collection, reference)
+            query = sa.select(entry_chunks.c.data).where(entry_chunks.c.entry_id == entry.id)
+            with closing(connection.scalars(query.order_by(entry_chunks.c.position))) as chunks:
+                yield iter(chunks)
+
+
+def _definition(collection: Collection, metadata: Mapping[str, str]) -> Definition:
+    fields = json.loads(metadata["definition"])
+    return DEFINITIONS[collection].variant(fields).parse(fields)
+
+
+def _lookup(collection: Collection, reference: str) -> tuple[sa.Select[Any], dict[str, Any]]:
+    name, version = split_reference(reference)
+    return _EXACT if version else _LATEST, {
+        "within": collection,
+        "named": name,
+        "numbered": version,
+    }
+
 
 def _find(connection: sa.Connection, collection: Collection, reference: str) -> Any:
-    name, version = split_reference(reference)
-    key = {"within": collection, "named": name, "numbered": version}
-    if row := connection.execute(_EXACT if version else _LATEST, key).first():
+    query, key = _lookup(collection, reference)
+    if row := connection.execute(query, key).first():
         return row
     if versions := list(connection.scalars(_VERSIONS, key)):
-        advice = f"The latest version is {name}@{versions[-1]}."
+        advice = f"The latest version is {key['named']}@{versions[-1]}."
     else:
         advice = f"Store it first, or list the {collection} to see what there is."
     raise NotFound(f"There is no {_NOUNS[collection]} entry {reference!r}. {advice}")
