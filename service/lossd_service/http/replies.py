@@ -20,7 +20,8 @@ _SINGLE_WRITE_BYTES = 128 << 10
 def reply(accept: str, spool: Spool, settings: Settings, result: Result) -> Response:
     if isinstance(result, Nothing):
         return Response(status_code=204)
-    if numbers := sum(array.size for _, array in arrays_in(result)):
+    if sizes := [array.size for _, array in arrays_in(result)]:
+        numbers = sum(sizes)
         if SAFETENSORS in accept:
             body = pack_result(result)
             if body.nbytes > _SINGLE_WRITE_BYTES:

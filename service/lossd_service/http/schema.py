@@ -12,6 +12,12 @@ from lossd.transports.http_format import JSON, PROBLEM, SAFETENSORS, Problem
 
 _BINARY = {"type": "string", "contentMediaType": SAFETENSORS}
 _ADDRESS = {"type": "string", "minLength": 1, "examples": ["example"]}
+_VALUES = [{"type": ["array", "string", "number", "boolean"]}]
+_OTHER_FORMS: dict[str, list[dict[str, Any]]] = {
+    "labels": _VALUES,
+    "ids": _VALUES,
+    "slices": [{"type": "object", "additionalProperties": {"type": "array"}}],
+}
 _REQUIRED_ARRAYS = {"labels", "matrix", "vectors"}
 
 
@@ -95,8 +101,7 @@ def _add_arrays(schema: dict[str, Any], model: type[Options]) -> None:
     arrays = {}
     for name, description in model.arrays.items():
         forms = [*ARRAY_SCHEMA["anyOf"], *options.pop(name, {}).get("anyOf", [])]
-        if name == "labels":
-            forms.append({"type": ["string", "boolean"]})
+        forms = _OTHER_FORMS.get(name, forms)
         arrays[name] = {"anyOf": forms, "description": description}
     schema["properties"] = arrays | options
     required = _REQUIRED_ARRAYS & arrays.keys() if len(arrays) > 1 else arrays.keys()
