@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """The gRPC server: every operation's methods, health and reflection."""
 
 from collections import defaultdict

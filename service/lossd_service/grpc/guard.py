@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """The outermost layer of the gRPC door: every call becomes a visit, and is checked."""
 
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """One call's messages, in both directions, none of which may take for ever."""
 
 import asyncio

@@ -1,9 +1,8 @@
-# mypy: disable-error-code="import-untyped"
 """A request's message, and the data that follows it, as calls."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,10 @@ from google.protobuf.message import DecodeError
 
 from lossd.api import Operation
 from lossd.calls import Call, make_call
+from lossd.convert import as_numbers
 from lossd.errors import InvalidInput, LossdError, attempt, brief
-from lossd.tensors import Array, Shape
+from lossd.tags import Tag
+from lossd.tensors import Array, HostTensor, Shape, Tensor
 from lossd.transports.grpc.contract import Message
 from lossd.transports.grpc.parts import split_field
 from lossd.transports.grpc.unpacking import Unpacker, dtype_of
@@ -28,8 +29,8 @@ _WRITTEN_OUT = {"values": np.float64, "integers": np.int64, "text": object}
 
 @dataclass
 class _Arguments:
-    values: dict[str, Any] = field(default_factory=dict)
-    slots: dict[str, Slot] = field(default_factory=dict)  # the tensors that are yet to arrive
+    values: dict[str, Any]
+    slots: list[Slot]  # among the values, for the tensors that are yet to arrive
 
 
 class MessageBody:
@@ -79,14 +80,21 @@ class MessageBody:
             stream.finish()
 
     def _arguments(self, message: Message) -> _Arguments:
+        before = len(self._slots)
         values = self._unpacker.unpack(message)
-        slots = {name: value for name, value in values.items() if isinstance(value, Slot)}
-        return _Arguments(values, dict(sorted(slots.items(), key=lambda pair: _span(pair[1]))))
+        return _Arguments(values, sorted(self._slots[before:], key=_span))
 
     def _call(self, arguments: _Arguments, stream: TensorStream | None) -> Call[Any]:
-        values: dict[str, Any] = arguments.values | (
-            stream.tensors(arguments.slots) if stream else {}
-        )
+        values = arguments.values
+        if stream:
+            fields = {slot.name: name for name, slot in values.items() if isinstance(slot, Slot)}
+            slots = {fields.get(slot.name, slot.name): slot for slot in arguments.slots}
+            tensors = stream.tensors(slots)
+            values = _placed(values, {slot.name: tensors[name] for name, slot in slots.items()})
+        if "ids" in values:
+            values["ids"] = _tag("ids", values["ids"])
+        if "slices" in values:
+            values["slices"] = {key: _tag("slices", tag) for key, tag in values["slices"].items()}
         address = {key: values.pop(key, "") for key in self._operation.address}
         return make_call(self._operation.options, values).at(**address)
 
@@ -102,7 +110,7 @@ class MessageBody:
             end = slot.stop
         return TensorStream(self._source, self._slots, self._spool) if self._source else None
 
-    def _tensor(self, name: str, tensor: Message) -> Array | Slot:
+    def _tensor(self, name: str, tensor: Message) -> Array | Tensor | Slot:
         ways = [each.name for each, _ in tensor.ListFields() if each.name not in ("shape", "dtype")]
         if len(ways) > 1:
             raise InvalidInput(f"{name} has both {ways[0]} and {ways[1]}; give only one.")
@@ -119,7 +127,8 @@ class MessageBody:
                     f"{name} has {len(data):,} bytes, but its dtype and its shape {shape} "
                     f"take {nbytes:,}."
                 )
-            return np.frombuffer(data, np.uint8 if dtype.kind == "b" else dtype).reshape(shape)
+            flat = np.frombuffer(data, np.uint8 if dtype.kind == "b" else dtype)
+            return HostTensor(flat.reshape(shape))
         if self._source is None:
             raise InvalidInput(f"{name} has a stream_offset, which is for the Stream methods.")
         start = tensor.stream_offset
@@ -132,6 +141,21 @@ def parse(message_class: Any, serialised: bytes) -> Message:
         return message_class.FromString(serialised)
     except DecodeError:
         raise InvalidInput(f"The request is not a {message_class.DESCRIPTOR.full_name}.") from None
+
+
+def _placed(value: Any, tensors: Mapping[str, Tensor]) -> Any:
+    if isinstance(value, dict):
+        return {name: _placed(item, tensors) for name, item in value.items()}
+    return tensors[value.name] if isinstance(value, Slot) else value
+
+
+def _tag(name: str, parts: Mapping[str, Any] | None) -> Tag | Array:
+    if not parts:
+        raise InvalidInput(f"{name} needs values, or text and offsets.")
+    if len(parts) == 1 and isinstance(written_out := parts.get("values"), np.ndarray):
+        return written_out
+    tensors = {part: as_numbers(name, tensor) for part, tensor in parts.items()}
+    return Tag(*map(tensors.get, ("values", "text", "offsets")))
 
 
 def _span(slot: Slot) -> tuple[int, int]:

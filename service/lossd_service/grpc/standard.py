@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """The standard services: health and reflection."""
 
 import asyncio

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """The compiled contract, and the methods that it has for each operation."""
 
 from dataclasses import dataclass

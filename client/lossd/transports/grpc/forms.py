@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """What a message stands for in Python, which follows from how it is declared.
 
 A message is a model or a dict with the same field names, unless `Form` says otherwise. Besides:

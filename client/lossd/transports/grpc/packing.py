@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """From models to messages."""
 
 import math
@@ -11,6 +10,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from lossd.calls import Call
 from lossd.errors import InvalidInput, LossdError, brief
 from lossd.models.base import Options
+from lossd.tags import SLICE_PREFIX, Tag, tag_of
 from lossd.tensors import HostTensor, Tensor
 from lossd.transports.grpc.contract import Message
 from lossd.transports.grpc.forms import Form, form_of, is_dict, is_map, kinds_of, numbers_of
@@ -61,7 +61,7 @@ class Packed:
                 self._places.append((message, tensor))
             case Form.RECORD | Form.TENSOR:
                 self._fill_record(message, _fields_in(value))
-            case Form.UNION:
+            case Form.UNION if value is not None:
                 self._set(message, next(f for f in descriptor.fields if _takes(f, value)), value)
             case Form.LIST:
                 self._set(message, descriptor.fields[0], value)
@@ -139,8 +139,22 @@ def _takes(field: FieldDescriptor, value: object) -> bool:
 
 def _fields_in(value: Any) -> Mapping[str, Any]:
     if isinstance(value, Call):
-        return {**value.address, **_fields_in(value.options), **value.tensors}
+        return {**value.address, **_fields_in(value.options), **_with_tags(value.tensors)}
     if isinstance(value, Options):
         given = value.model_fields_set | {"kind"}
         return {name: field for name, field in vars(value).items() if name in given}
     return value if isinstance(value, Mapping) else vars(value)
+
+
+def _with_tags(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    """The tensors in their order, with those of ids and of each slice gathered into a Tag."""
+    fields: dict[str, Any] = {}
+    for name, tensor in tensors.items():
+        if (key := tag_of(name)) is None:
+            fields[name] = tensor
+            continue
+        tag = Tag.among(tensors, key)
+        holder = fields.setdefault("slices", {}) if key.startswith(SLICE_PREFIX) else fields
+        parts = {"values": tag.numbers, "text": tag.text, "offsets": tag.offsets}
+        holder[key.removeprefix(SLICE_PREFIX)] = parts
+    return fields

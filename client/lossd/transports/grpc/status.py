@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """Errors as a gRPC status and its trailers."""
 
 from collections.abc import Mapping

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """Calls over gRPC: unary when they are small, else a stream."""
 
 import ssl

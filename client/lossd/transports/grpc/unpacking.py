@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """From messages to plain values, which the models then validate."""
 
 import math
@@ -78,7 +77,10 @@ class Unpacker:
             key_field, value_field = field.message_type.fields
             if is_map(field):
                 return {key: self._single(value_field, value[key], name) for key in sorted(value)}
-            return {self._get(pair, key_field): self._get(pair, value_field) for pair in value}
+            pairs = {self._get(pair, key_field): self._get(pair, value_field) for pair in value}
+            if len(pairs) < len(value):
+                raise InvalidInput(f"{name} gives one key twice.")
+            return pairs
         if field.message_type or field.enum_type:
             return [self._single(field, item, name) for item in value]
         if field.type == field.TYPE_DOUBLE and not self._is_request:
