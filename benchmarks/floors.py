@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from lossd.tensors import Array
 
 _BUFFER_BYTES = 1 << 20  # reused, so that the receiver stays in the cache
+_SEND_BYTES = 4 << 20  # quicker than one huge send
 _LENGTH_BYTES = 8
 
 
@@ -20,7 +21,9 @@ def bare_socket() -> Iterator[Callable[[Array], None]]:
 
         def send(array: Array) -> None:
             connection.sendall(array.nbytes.to_bytes(_LENGTH_BYTES, "little"))
-            connection.sendall(array.data)
+            data = array.data.cast("B")
+            for start in range(0, len(data), _SEND_BYTES):
+                connection.sendall(data[start : start + _SEND_BYTES])
             if not connection.recv(1):
                 raise ConnectionError("The receiver has gone.")
 
