@@ -59,6 +59,18 @@ def test_stores_that_start_together(tmp_path, directories):
     assert versions == ([1, 2, 3, 4, 5, 6] if directories == 1 else [1] * 6)
 
 
+def test_a_start_waits_for_another_process_that_is_creating_the_store(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "lossd.db", check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        release = threading.Timer(0.2, other.rollback)
+        release.start()
+        try:
+            Database(tmp_path).close()
+        finally:
+            release.join()
+    assert sql(tmp_path, "PRAGMA journal_mode") == [("wal",)]
+
+
 def test_entries_outlive_a_client_only_with_a_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for data_dir, kept in [(None, []), (tmp_path / "50% of ?a #dir", ["w@1"])]:
