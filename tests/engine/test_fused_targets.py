@@ -40,7 +40,7 @@ def check_in_a_process(dtypes, **environment):
 
 
 def test_a_processor_without_vector_extensions():
-    check_in_a_process(["float32", "bfloat16", "float64"], NUMBA_CPU_NAME="generic")
+    check_in_a_process(["float32", "float16", "bfloat16", "float64"], NUMBA_CPU_NAME="generic")
 
 
 def test_nowhere_to_cache(tmp_path):

@@ -123,9 +123,8 @@ def test_a_header_that_nearly_names_the_classes_is_refused(client, name, header)
 @pytest.mark.parametrize("prefix", [None, "label"])
 def test_one_hot_tables_are_matched_by_name(client, prefix):
     labels = pd.get_dummies(pd.Categorical(["rose", "truck"], sorted(NAMES)), prefix=prefix)
-    header = {"label_columns": labels.columns}
-    assert losses(client, labels, classes=NAMES, **header) == ROSE_THEN_TRUCK
-    assert losses(client, labels, pd.DataFrame(P, columns=NAMES), **header) == ROSE_THEN_TRUCK
+    assert losses(client, labels, classes=NAMES) == ROSE_THEN_TRUCK
+    assert losses(client, labels, pd.DataFrame(P, columns=NAMES)) == ROSE_THEN_TRUCK
 
 
 def test_weights_keyed_by_name(client):

@@ -85,6 +85,7 @@ def test_only_nll_takes_its_input_as_given(client):
         {"logits": np.zeros((0, 3)), "labels": [], "weights": [1, 2, 3], "sample_weights": []},
         {"probs": [], "labels": [], "classes": ["a", "b", "c"]},
         {"logits": np.zeros((2, 0, 3)), "labels": np.zeros((2, 0)), "shift": True},
+        {"logits": np.zeros((0, 4, 3)), "labels": np.zeros((0, 4))},
         {"logits": X, "labels": [-100] * 4},
         {"logits": X, "labels": Y, "sample_weights": [0] * 4},
         {"logits": X, "labels": Y, "weights": [0] * 3},
@@ -190,4 +191,5 @@ def test_nll_of_log_softmax_is_cross_entropy(client, axis):
 def test_log_softmax_of_edge_cases(client):
     assert client.log_softmax([3, -math.inf, 3]) == close([-math.log(2), -math.inf, -math.log(2)])
     assert client.log_softmax([[0.5, 0.5]], check_input=False)[0] == close([-math.log(2)] * 2)
+    assert client.log_softmax(np.zeros((0, 3))).shape == (0, 3)
     assert client.log_softmax(X).flags.writeable
