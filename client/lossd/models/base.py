@@ -71,6 +71,10 @@ class Options(BaseModel):
     """The operation's arrays, each with its description."""
 
     @classmethod
+    def takes_tensor(cls, name: str) -> bool:
+        return name in cls.arrays
+
+    @classmethod
     def forms(cls) -> Mapping[str, type[Self]]:
         """Where an operation has several forms, the subclass for each `kind`."""
         return {}

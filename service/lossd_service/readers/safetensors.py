@@ -80,7 +80,7 @@ class TensorBody:
         model = model.variant({**metadata, **query})
         options = model.parse({**_options_in(metadata, model), **query})
         for name in slots:
-            if not getattr(model, "takes_tensor", model.arrays.__contains__)(name):
+            if not model.takes_tensor(name):
                 raise unknown("tensor", name, model.arrays)
         return Call(options, self._stream.tensors(slots))
 
