@@ -7,12 +7,15 @@ from typing import Any, Self
 import numpy as np
 
 from lossd.api.evaluation import EVALUATE
+from lossd.api.files import EVALUATE_FILE
 from lossd.api.scoring import LOG_SOFTMAX, SCORE, SCORE_BATCH
 from lossd.calls import Call, ScoreOptionsT, in_streaming_order, make_call
 from lossd.errors import InvalidInput, LossdError, attempt
+from lossd.files import Paths, Progress, file_arguments
 from lossd.keyed import in_class_order
 from lossd.layout import checked_axis
 from lossd.models.evaluation import EvaluateOptions
+from lossd.models.files import FileOptions, FileReport
 from lossd.models.report import Report
 from lossd.models.scoring import LogSoftmaxOptions, Score, ScoreOptions
 from lossd.registry import Similarities, Weights
@@ -78,6 +81,22 @@ class Client:
         arguments = {"logits": logits, "labels": labels, **arguments}
         return self._transport.call(EVALUATE, _score_call(EvaluateOptions, arguments))
 
+    def evaluate_file(
+        self,
+        path: Paths,
+        labels: Paths | None = None,
+        *,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> FileReport:
+        """`evaluate` of a file of any size, or of a list of files as one job.
+
+        `labels` is a file of labels for each, if they lie apart. `FileOptions` describes the other
+        arguments, such as `label_column`. `progress` is told each count of bytes that is read.
+        """
+        arguments = {**_with_weights_in_order(options), **file_arguments(path, labels, progress)}
+        return self._transport.call(EVALUATE_FILE, make_call(FileOptions, arguments))
+
     def log_softmax(self, logits: Any, *, class_axis: int = -1, check_input: bool = True) -> Array:
         """Log-probabilities of the logits' shape."""
         arguments = {"logits": logits, "class_axis": class_axis, "check_input": check_input}
@@ -100,10 +119,14 @@ class Client:
 
 
 def _score_call(model: type[ScoreOptionsT], arguments: Mapping[str, Any]) -> Call[ScoreOptionsT]:
+    return in_streaming_order(make_call(model, _with_weights_in_order(arguments)))
+
+
+def _with_weights_in_order(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     if isinstance(arguments, Mapping) and arguments.get("weights") is not None:
         given = arguments.get("classes")
         weights, classes = in_class_order("weights", arguments["weights"], given)
         if given is None and classes is not None:
             raise InvalidInput("weights are keyed by name; pass classes=[...] in column order.")
         arguments = {**arguments, "weights": weights}
-    return in_streaming_order(make_call(model, arguments))
+    return arguments

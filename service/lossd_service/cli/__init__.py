@@ -1,13 +1,19 @@
 """The `lossd` command. Each subcommand imports what it needs when it runs, to start quickly."""
 
-import sys
-
 import typer
 
-from lossd.errors import InvalidInput, LossdError
-from lossd_service.cli import serve
+from lossd_service.cli import registry, score, serve, terminal
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Help is plain text, since loading Rich would double the time that it takes.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(score.score)
+app.add_typer(registry.similarities, name="similarities")
+app.add_typer(registry.weights, name="weights")
 app.command()(serve.serve)
 
 
@@ -16,9 +22,21 @@ def lossd() -> None:
     """Scores predictions: NLL, cross-entropy and SimLoss."""
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     try:
-        app()
-    except LossdError as error:
-        print(f"lossd: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InvalidInput) else 3)
+        app(arguments, prog_name="lossd")
+    except Exception as error:
+        raise SystemExit(_reported(error)) from None
+
+
+def _reported(error: Exception) -> int:
+    """The exit status. Python's own for an exception is 1, which here means that a gate failed."""
+    import traceback
+
+    from lossd import errors
+
+    if not isinstance(error, errors.LossdError):
+        traceback.print_exception(error)
+        return 3
+    terminal.say(f"lossd: {error}")
+    return 3 if isinstance(error, errors.Unavailable) or type(error) is errors.LossdError else 2

@@ -16,7 +16,7 @@ from lossd.errors import LossdError, Unavailable
 from lossd_service.engine.backend import Backend, choose_kernel
 from lossd_service.engine.kernels.rows import Kernel
 from lossd_service.errors import Overloaded
-from lossd_service.operations import evaluation, registry, scoring
+from lossd_service.operations import evaluation, files, registry, scoring
 from lossd_service.operations.catalogue import Catalogue
 from lossd_service.operations.context import Context
 from lossd_service.readers.spool import Collect, in_memory
@@ -24,7 +24,7 @@ from lossd_service.settings import Settings
 from lossd_service.store.database import Database
 from lossd_service.store.entries import EntryStore
 
-HANDLERS = scoring.HANDLERS | evaluation.HANDLERS | registry.HANDLERS
+HANDLERS = scoring.HANDLERS | evaluation.HANDLERS | files.HANDLERS | registry.HANDLERS
 
 
 class Operations:

@@ -1,0 +1,91 @@
+"""`lossd score`"""
+
+import glob
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option
+
+from lossd_service.cli import terminal
+from lossd_service.cli.shared import AsJson, DataDir, Url, as_data, connect, listed, print_json
+
+_LISTS = "label_columns", "score_columns", "classes"
+
+
+def _text(metavar: str, description: str, *flags: str) -> Any:
+    return Option(*flags, metavar=metavar, help=description)
+
+
+def score(
+    context: Context,
+    files: Annotated[
+        list[str],
+        Argument(metavar="FILE...", help="npy, npz, safetensors, CSV, TSV, JSON(L) or Parquet."),
+    ],
+    labels: Annotated[
+        list[str] | None, _text("FILE", "The labels, if they lie apart: one for each FILE.")
+    ] = None,
+    label_column: Annotated[str | None, _text("NAME", "The column of true classes.")] = None,
+    label_columns: Annotated[
+        str | None, _text("A,B,C", "One-hot outcomes, in the order of --score-columns.")
+    ] = None,
+    score_columns: Annotated[
+        str | None, _text("A,B,C", "The scores. Also 'logit_*', or first..last.")
+    ] = None,
+    classes: Annotated[str | None, _text("A,B,C", "The scores' classes, in order.")] = None,
+    input: Annotated[str | None, _text("KIND", "logits, log_probs or probs.")] = None,
+    id_column: Annotated[str | None, _text("NAME", "Names the rows in the report.")] = None,
+    slice_columns: Annotated[
+        list[str] | None, _text("NAME", "Report on each value of a column. Repeatable.", "--slice")
+    ] = None,
+    weight_column: Annotated[str | None, _text("NAME", "Each row's weight.")] = None,
+    similarity: Annotated[str | None, _text("REF", "A stored similarity.")] = None,
+    ordinal: Annotated[
+        float | None, _text("R", "The similarity R^|i-j|, in the order of the scores.")
+    ] = None,
+    weights: Annotated[str | None, _text("REF", "Stored class weights.")] = None,
+    loss: Annotated[str | None, _text("NAME", "cross_entropy, nll or simloss.")] = None,
+    top_k: Annotated[list[int] | None, _text("K", "A top-k accuracy. Repeatable.")] = None,
+    bins: Annotated[int | None, _text("N", "Bins of confidence, for ece.")] = None,
+    auroc: Annotated[bool | None, Option("--auroc", help="Also above two classes.")] = None,
+    ignore_index: Annotated[int | None, _text("N", "The label of rows that do not count.")] = None,
+    label_smoothing: Annotated[float | None, _text("X", "As in torch.")] = None,
+    epsilon: Annotated[float | None, _text("X", "Added inside the logarithm.")] = None,
+    class_axis: Annotated[int | None, _text("N", "For arrays of more than two axes.")] = None,
+    shift: Annotated[bool | None, Option("--shift", help="Score t against label t + 1.")] = None,
+    check_input: Annotated[
+        bool | None, Option(" /--no-check-input", help="Accept scores that belie their kind.")
+    ] = None,
+    url: Url = None,
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report on files of predictions, as one job.
+
+    Columns and the kind of scores are found from the first file. The report says what was read
+    as what; where there are two readings, an error names the option that settles it.
+    """
+    from lossd.files import FileBytes
+    from lossd.models.files import FileOptions
+
+    given = {k: v for k, v in context.params.items() if v is not None and v != ()}
+    options = {k: listed(v) if k in _LISTS else v for k, v in given.items()}
+    options = {name: value for name, value in options.items() if name in FileOptions.model_fields}
+    FileOptions.parse(options)  # a mistake shows before torch has loaded
+    paths, label_paths = _expanded(files), _expanded(labels or [])
+    total = FileBytes(paths + label_paths).size
+    with (
+        terminal.progress("Uploading" if url else "Reading", total) as advance,
+        connect(url, data_dir) as client,
+    ):
+        report = client.evaluate_file(paths, label_paths or None, progress=advance, **options)
+    if as_json:
+        print_json(as_data(report))
+    else:
+        terminal.show(str(report))
+
+
+def _expanded(names: list[str]) -> list[str]:
+    """A pattern that no shell has expanded stands for its files, in order of name."""
+    found = ([] if Path(name).exists() else sorted(glob.glob(name)) for name in names)  # noqa: PTH207
+    return [path for name, paths in zip(names, found, strict=True) for path in paths or [name]]

@@ -1,0 +1,56 @@
+"""What several commands have in common: where they work, and how they print JSON."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+from typer import Option
+
+from lossd_service import embedded
+
+if TYPE_CHECKING:
+    from lossd import Client
+
+Url: TypeAlias = Annotated[
+    str | None, Option("--url", metavar="URL", help="Work on this server, and not in process.")
+]
+DataDir: TypeAlias = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="The store, when in process. Also LOSSD_DATA_DIR.",
+        show_default="lossd-data",
+    ),
+]
+AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON, and nothing else.")]
+
+
+def connect(url: str | None, data_dir: Path | None, *, stores: bool = False) -> "Client":
+    """In process, the data directory is only made by a command that `stores` something."""
+    from lossd import Client, InvalidInput
+
+    if url is not None:
+        if data_dir is not None or not url:
+            raise InvalidInput("Give --url a server's address, and no --data-dir beside it.")
+        return Client(url, retries=2)
+
+    from lossd_service.settings import Settings
+
+    directory = Settings.parse({"data_dir": data_dir}).data_dir
+    return embedded(directory if stores or (directory / "lossd.db").exists() else None)
+
+
+def print_json(value: Any) -> None:
+    """In ASCII, so that no terminal or locale can make anything else of it."""
+    print(json.dumps(value, allow_nan=False))
+
+
+def as_data(result: Any) -> Any:
+    return json.loads(result.model_dump_json())
+
+
+def listed(text: str) -> list[str]:
+    """A,B,C, where a name with a comma in it goes in double quotes."""
+    import csv
+
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
