@@ -1,4 +1,4 @@
-"""gRPC as a team with its own generated stubs would speak it: protobuf's own encoding throughout."""
+"""gRPC as a team with its own generated stubs would speak it, in protobuf's own encoding."""
 
 import queue
 from contextlib import contextmanager

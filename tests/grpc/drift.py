@@ -113,7 +113,11 @@ def _in_field(annotation, field, seen, is_request, element=False):
         key, value = message.fields
         return check(arguments[0], key) + check(arguments[1], value, element=True)
     if form is Form.NAMES:
-        return [] if origin is list and {*_members(arguments[0])} - {NoneType} == {str, int} else misfit
+        return (
+            []
+            if origin is list and {*_members(arguments[0])} - {NoneType} == {str, int}
+            else misfit
+        )
     if form is Form.TUPLE:
         if origin not in (list, tuple):
             return misfit
@@ -132,7 +136,9 @@ def _in_field(annotation, field, seen, is_request, element=False):
         return misfit
     if origin is Literal:
         values = set(literals_of(field.enum_type).values()) if field.enum_type else set()
-        return [] if values == set(arguments) else [f"has {sorted(values)}, not {sorted(arguments)}"]
+        return (
+            [] if values == set(arguments) else [f"has {sorted(values)}, not {sorted(arguments)}"]
+        )
     return [] if SCALARS.get(kind) == field.type else misfit
 
 

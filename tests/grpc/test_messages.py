@@ -70,7 +70,9 @@ def test_a_head_may_come_in_fragments_and_hold_some_tensors_itself(channel):
 def test_ids_and_slices_may_be_written_out(channel):
     ids, folds = [f"row{row}" for row in range(50)], [row % 2 for row in range(50)]
     slices = [{"key": "fold", "value": {"values": {"integers": folds}}}]
-    request = message_class("EvaluateRequest")(**TYPED, ids={"values": {"text": ids}}, slices=slices)
+    request = message_class("EvaluateRequest")(
+        **TYPED, ids={"values": {"text": ids}}, slices=slices
+    )
     evaluate = method(channel, "Evaluation/Evaluate")
     report = evaluate(request)
     assert report.worst.id.text == [ids[row] for row in report.worst.row]

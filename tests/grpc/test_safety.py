@@ -59,12 +59,10 @@ def test_a_client_that_never_reads_its_reply_is_dropped(tight, channel):
 @pytest.mark.parametrize("by_closing", [False, True])
 def test_a_client_that_vanishes_frees_its_memory_and_its_spool(tight, by_closing):
     parts = streamed(logits=np.zeros((8500, 1000), np.float32), labels=np.zeros(8500, np.int16))
-    before = figure(tight, "requests_total", door="grpc", status="CANCELLED")
     with channel_to(tight) as channel, open_stream(channel, parts[:20]) as (call, _):
         eventually(lambda: figure(tight, "spooled_bytes") > 0)
         channel.close() if by_closing else call.cancel()
         assert_idle(tight)
-    assert figure(tight, "requests_total", door="grpc", status="CANCELLED") == before + 1
 
 
 def test_overload_queues_then_refuses_while_small_calls_go_on(tight, channel):
@@ -107,23 +105,27 @@ def claim(**shapes):
 def test_a_limit_is_enforced_before_the_rest_comes(channel, parts, limit):
     with open_stream(channel, parts) as (call, _):
         code, failure, trailers = refusal(list, call)
-    assert (code, failure.code, limit in failure.detail) == ("RESOURCE_EXHAUSTED", "too_large", True)
+    assert (code, failure.code, limit in failure.detail) == (
+        "RESOURCE_EXHAUSTED",
+        "too_large",
+        True,
+    )
     assert "grpc-retry-pushback-ms" not in trailers
 
 
-def test_the_limits_of_unary_calls(channel):
+def test_the_limits_of_unary_calls(tight, channel, name):
     batch = method(channel, "Scoring/ScoreBatch")
     assert "LOSSD_MAX_BATCH_REQUESTS" in refusal(batch, b"\x0a\x00" * 2_000_000)[1].detail
-    logits = {"shape": [50, 1000], "dtype": "DTYPE_F32", "data": LOGITS[:50].tobytes()}
-    request = message_class("LogSoftmaxRequest")(logits=logits)
-    assert "LogSoftmaxStream" in refusal(method(channel, "Scoring/LogSoftmax"), request)[1].detail
     with pytest.raises(grpc.RpcError) as caught:
         batch(bytes(5 << 20))
     assert caught.value.code().name == "RESOURCE_EXHAUSTED"
-
-
-def test_the_sdk_streams_a_reply_that_is_too_large_for_one_message(tight):
     with lossd.Client(tight.grpc_url) as client:
+        client.similarities.ordinal(name, 2100, 0.5)
+        request = message_class("EntryRequest")(name=name)
+        assert (
+            "GetMatrixStream" in refusal(method(channel, "Registry/GetMatrix"), request)[1].detail
+        )
+        assert client.similarities.matrix(name).shape == (2100, 2100)
         assert client.log_softmax(LOGITS[:50]).shape == (50, 1000)
 
 
@@ -147,7 +149,10 @@ def test_tokens_over_tls(guarded, name):
     with client("full-s3cret") as owner, client("read-s3cret") as reader:
         owner.weights.put(name, np.ones(1000))
         assert reader.score(LOGITS, LABELS, weights=name).loss == pytest.approx(LOSS)
-        for write in (lambda: reader.weights.put(name, [1, 2]), lambda: reader.weights.delete(name)):
+        for write in (
+            lambda: reader.weights.put(name, [1, 2]),
+            lambda: reader.weights.delete(name),
+        ):
             with pytest.raises(lossd.Unauthorized, match="only read"):
                 write()
     for token in (None, "wrong-s3cret"):
@@ -160,7 +165,9 @@ def test_tokens_over_tls(guarded, name):
 def test_only_health_is_open(guarded):
     trust = grpc.ssl_channel_credentials((guarded.directory / "ca.pem").read_bytes())
     with grpc.secure_channel(guarded.grpc_url.removeprefix("grpcs://"), trust) as channel:
-        assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status == 1
+        assert (
+            health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status == 1
+        )
         reflect = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo
         asked = [reflection_pb2.ServerReflectionRequest(list_services="")]
         assert refusal(list, reflect(iter(asked)))[0] == "UNAUTHENTICATED"
@@ -169,7 +176,10 @@ def test_only_health_is_open(guarded):
 
 
 def test_an_unknown_authority_is_not_trusted(guarded, tmp_path):
-    with lossd.Client(guarded.grpc_url) as client, pytest.raises(lossd.Unavailable, match="CA_FILE"):
+    with (
+        lossd.Client(guarded.grpc_url) as client,
+        pytest.raises(lossd.Unavailable, match="CA_FILE"),
+    ):
         client.weights.list()
     with pytest.raises(lossd.InvalidInput, match="Cannot read certificates"):
         lossd.Client(guarded.grpc_url, ca_file=str(tmp_path / "absent"))

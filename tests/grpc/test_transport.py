@@ -176,7 +176,7 @@ def test_the_retry_hint_is_honoured_and_a_long_message_survives(monkeypatch):
         context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
 
     monkeypatch.setattr("lossd.transports.retry.time", type("", (), {"sleep": pauses.append}))
-    with impostor(busy, retries=2) as client, pytest.raises(lossd.Unavailable, match="^€{1000}"):
+    with impostor(busy, retries=2) as client, pytest.raises(lossd.Unavailable, match=r"^€{1000}"):
         client.weights.delete("w")
     assert [int(pause) for pause in pauses] == [7, 7]
 
@@ -218,5 +218,7 @@ assert not {"grpc", "google.protobuf"} & set(sys.modules)
 sys.modules["grpc"] = None
 lossd.Client("grpc://127.0.0.1:8401")
 """
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
     assert "InvalidInput: A gRPC URL needs the client's grpc extra" in run.stderr

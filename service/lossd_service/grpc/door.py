@@ -1,5 +1,6 @@
 """The gRPC server: every operation's methods, health and reflection."""
 
+import logging
 from collections import defaultdict
 from typing import Any
 
@@ -22,6 +23,14 @@ _OPTIONS = {
     "grpc.http2.lookahead_bytes": 4 << 20,
     "grpc.http2.max_frame_size": 4 << 20,
 }
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback when a client leaves before its status is sent."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
+
+
+logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
 
 
 class GrpcDoor:

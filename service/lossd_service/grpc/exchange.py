@@ -10,7 +10,7 @@ from lossd.calls import Call
 from lossd.errors import LossdError
 from lossd.models.base import Result
 from lossd.transports.grpc import parts
-from lossd.transports.grpc.contract import Method
+from lossd.transports.grpc.contract import MAX_MESSAGE_BYTES, Method
 from lossd.transports.grpc.packing import Packed
 from lossd_service.grpc.line import Line
 from lossd_service.grpc.requests import MessageBody
@@ -18,6 +18,7 @@ from lossd_service.settings import Settings
 
 _MEMORY_PER_BYTE = 24  # that reading a message takes, where its values are short
 _FREE_BYTES = 64 << 10
+_MODEST_REPLY_BYTES = 8 * MAX_MESSAGE_BYTES  # a float64 for each byte of a unary request
 _COPIES_OF_A_REPLY = 4  # the bytes, the message, its serialised form, and gRPC's own
 
 
@@ -45,9 +46,10 @@ class Endpoint:
             packed = Packed(method.result, result)
             if method.gives_parts:
                 return packed.head()
-            if packed.tensor_bytes > _FREE_BYTES:
+            if packed.tensor_bytes > _MODEST_REPLY_BYTES:
                 what = f"bytes in one reply ({method.name}Stream has no such limit)"
                 self._settings.enforce("max_json_bytes", packed.tensor_bytes, what)
+            if packed.tensor_bytes > _FREE_BYTES:
                 visit.spool.reserve(_COPIES_OF_A_REPLY * packed.tensor_bytes)
             return packed.whole()
 

@@ -34,7 +34,7 @@ def guarded(
     async def handle(_: object, context: Any) -> None:
         metadata = dict(context.invocation_metadata() or ())
         with Visit(gate, "grpc", metadata.get(_REQUEST_ID)) as visit:
-            visit.operation, visit.quiet = name, probe
+            visit.operation, visit.quiet, visit.status = name, probe, StatusCode.CANCELLED.name
             trailers: list[tuple[str, str | bytes]] = [(_REQUEST_ID, visit.id)]
             line, code = Line(context, visit, settings.stall_seconds), StatusCode.OK
             try:

@@ -74,6 +74,9 @@ class Line:
         return count
 
     def _wait_for(self, reading: Coroutine[Any, Any, T]) -> T:
+        if self._closed:  # and the loop may be gone too
+            reading.close()
+            raise Disconnected
         return asyncio.run_coroutine_threadsafe(reading, self._loop).result()
 
     async def _patiently(self, moving: Awaitable[T]) -> T:

@@ -14,6 +14,7 @@ from lossd.tags import SLICE_PREFIX, Tag, tag_of
 from lossd.tensors import HostTensor, Tensor
 from lossd.transports.grpc.contract import Message
 from lossd.transports.grpc.forms import Form, form_of, is_dict, is_map, kinds_of, numbers_of
+from lossd.transports.grpc.parts import field_prefix
 from lossd.wire import DTYPE_NAMES
 
 _PYTHON_TYPES: Mapping[int | Form, tuple[type, ...]] = {
@@ -46,9 +47,17 @@ class Packed:
         return self._message.SerializeToString(), [tensor for _, tensor in self._places]
 
     def whole(self) -> bytes:
+        """A field given twice is merged, so the outermost tensors' bytes can bypass protobuf."""
+        outermost = {id(value): field.number for field, value in self._message.ListFields()}
+        appended: list[bytes | memoryview] = []
         for place, tensor in self._places:
-            place.data = tensor.read(0, tensor.size).tobytes() if tensor.size else b""
-        return self._message.SerializeToString()  # type: ignore[no-any-return]
+            data = tensor.read(0, tensor.size).view(np.uint8).data if tensor.size else b""
+            if number := outermost.get(id(place)):
+                prefix = field_prefix(place.DATA_FIELD_NUMBER, len(data))
+                appended += field_prefix(number, len(prefix) + len(data)), prefix, data
+            else:
+                place.data = bytes(data)
+        return b"".join((self._message.SerializeToString(), *appended))
 
     def _fill(self, message: Message, value: Any) -> None:
         message.SetInParent()

@@ -92,9 +92,16 @@ def _cut(kind: Part, content: memoryview) -> Iterator[bytes]:
 
 
 def _part(kind: Part, *pieces: memoryview) -> bytes:
-    prefix, length = bytearray([kind << 3 | _DELIMITED]), sum(map(len, pieces))
-    while length >= 0x80:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    prefix.append(length)
-    return b"".join((prefix, *pieces))
+    return b"".join((field_prefix(kind, sum(map(len, pieces))), *pieces))
+
+
+def field_prefix(number: int, length: int) -> bytes:
+    """What stands before a field of `length` bytes."""
+    prefix = bytearray()
+    for varint in (number << 3 | _DELIMITED, length):
+        rest = varint
+        while rest >= 0x80:
+            prefix.append(rest & 0x7F | 0x80)
+            rest >>= 7
+        prefix.append(rest)
+    return bytes(prefix)
