@@ -5,7 +5,7 @@ from lossd.models.evaluation import EvaluateOptions
 from lossd.models.report import Report
 
 _PLAIN = {"logits": [[2.0, 0.5, -1.0], [0.1, 0.2, 3.0], [1.0, 1.5, 0.0]], "labels": [0, 2, 0]}
-_NAMED = {**_PLAIN, "top_k": [2], "ids": ["a", "b", "c"]}
+_NAMED = {**_PLAIN, "top_k": [2], "ids": ["a", "b", "c"], "slices": {"fold": [1, 1, 2]}}
 
 EVALUATE = Operation(
     "evaluate",
@@ -14,5 +14,5 @@ EVALUATE = Operation(
     EvaluateOptions,
     Report,
     "The loss and every metric that applies, from one pass over the scores.",
-    {"Three rows": _PLAIN, "With ids": _NAMED},
+    {"Three rows": _PLAIN, "Ids and slices": _NAMED},
 )

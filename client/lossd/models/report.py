@@ -22,7 +22,10 @@ class Slices(dict[str, "Report"]):
     """Also answers to a slice's name, with its reports by value, and to any spelling of a key."""
 
     def __missing__(self, key: Any) -> Any:
-        text = slice_value(key)
+        try:
+            text = slice_value(key)
+        except ValueError:
+            raise KeyError(key) from None
         if named := Slices({r.slice_value or "": r for r in self.values() if r.slice_name == key}):
             return named
         found = [r for r in self.values() if text in (r.slice_value, r.title)]

@@ -66,7 +66,7 @@ class Confusions(Table):
 
 
 class Calibration(Table):
-    """Every bin of confidence, the empty ones too."""
+    """The bins of confidence. Only where slices and bins are many are the empty ones left out."""
 
     low: list[float]
     high: list[float]

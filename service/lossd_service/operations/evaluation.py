@@ -55,7 +55,10 @@ class Evaluation:
             count = math.prod(job.layout.rows)
             if earlier and not count:
                 return self._losses(job, iter(()))
-            scheme = _same(earlier.scheme, job) if earlier else self._scheme(call.options, job)
+            if earlier:
+                scheme = _same(earlier.scheme, job)
+            else:
+                scheme = scheme_of(self._context, call.options, job, self._keeps_log_odds)
             reading = Reading(self._context.backend, job, scheme, first_row)
             losses = self._losses(job, reading.blocks(doubt))
         except InvalidInput as error:
@@ -73,28 +76,31 @@ class Evaluation:
         self._doubt.settle()
         return compose(self.summary, str(self._context.backend.device))
 
-    def _scheme(self, options: EvaluateOptions, job: Job) -> Scheme:
-        reference = job.similarity_ref
-        # As in torch, labels of the scores' shape put each row in the denominator once.
-        by_row = job.layout.soft and options.chosen_loss == "cross_entropy"
-        return Scheme(
-            options,
-            job.class_count,
-            job.classes,
-            job.similarity,
-            reference,
-            self._context.catalogue.kinship(reference, job.classes) if reference else Kinship(),
-            job.weights_ref,
-            shares=None if by_row else job.weights,
-            keeps_log_odds=self._keeps_log_odds,
-        )
-
     def _losses(self, job: Job, blocks: Iterator[Array]) -> Array | None:
         if job.call.options.reduction != "none":
             deque(blocks, maxlen=0)
             return None
         shape = job.layout.rows if job.layout.soft else job.call.required("labels").shape
         return self._context.collect(shape, np.dtype(np.float64), blocks)
+
+
+def scheme_of(
+    context: Context, options: EvaluateOptions, job: Job, keeps_log_odds: bool = True
+) -> Scheme:
+    reference = job.similarity_ref
+    # As in torch, labels of the scores' shape put each row in the denominator once.
+    by_row = job.layout.soft and options.chosen_loss == "cross_entropy"
+    return Scheme(
+        options,
+        job.class_count,
+        job.classes,
+        job.similarity,
+        reference,
+        context.catalogue.kinship(reference, job.classes) if reference else Kinship(),
+        job.weights_ref,
+        shares=None if by_row else job.weights,
+        keeps_log_odds=keeps_log_odds,
+    )
 
 
 def _pinned(call: Call[EvaluateOptions], scheme: Scheme) -> Call[EvaluateOptions]:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+from dataclasses import replace
 from typing import Any
 
 import numba
@@ -173,9 +174,12 @@ class FusedKernel:
     ) -> Rows:
         scores = from_torch(scores) if isinstance(scores, torch.Tensor) else scores
         bits, similarity = _BITS.get(scores.dtype), question.similarity
-        rare = spread is not None and (question.linear or question.epsilon or similarity)
+        rare = spread is not None and (question.linear or question.epsilon)
         if bits is None or rare:
             return self._definition(scores, labels, question, spread)
+        if similarity and spread is not None:  # a pass weighs the row by only one table
+            spread_loss = self(scores, labels, Question(linear=False), spread).spread_loss
+            return replace(self(scores, labels, question), spread_loss=spread_loss)
 
         weigh, table, table_rows = _NOTHING, _NO_TABLE, labels
         if similarity:

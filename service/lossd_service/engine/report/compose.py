@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,28 +18,36 @@ from lossd_service.engine.report.sums import Sums
 from lossd_service.engine.report.totals import Bins, Cells, Totals
 
 # Slices share these, so that a report with a thousand of them stays small.
-_CLASSES_IN_SLICES = 50_000
+_ROWS_IN_SLICES = 50_000  # of per_class, and of calibration
 _CONFUSIONS_IN_SLICES = 20_000
 _FEWEST_IN_A_SLICE = 10
 
 
+class _Limits(NamedTuple):
+    """The most rows of each table."""
+
+    classes: int
+    bins: int
+    confusions: int
+
+
 @np.errstate(all="ignore")
 def compose(summary: Summary, device: str) -> Report:
-    composer = _Composer(summary.scheme, device)
+    scheme, composer = summary.scheme, _Composer(summary.scheme, device)
+    whole = _Limits(scheme.class_count, scheme.options.bins, scheme.options.confusions)
     count = max(1, sum(len(sliced.groups) for sliced in summary.slices.values()))
-    most_confusions = summary.scheme.options.confusions
-    limits = (
-        max(_CLASSES_IN_SLICES // count, _FEWEST_IN_A_SLICE),
-        min(max(_CONFUSIONS_IN_SLICES // count, _FEWEST_IN_A_SLICE), most_confusions),
+    rows, confusions = (
+        max(shared // count, _FEWEST_IN_A_SLICE)
+        for shared in (_ROWS_IN_SLICES, _CONFUSIONS_IN_SLICES)
     )
+    limits = _Limits(rows, rows, min(confusions, whole.confusions))
     slices = {}
     for name, sliced in summary.slices.items():
         for value in sorted(sliced.groups, key=_numbers_first):
-            where: dict[str, Any] = {"slice_name": name, "slice_value": value}
-            report = composer.report(sliced.sums, sliced.groups[value], None, *limits, **where)
+            group = sliced.groups[value]
+            report = composer.report(sliced.sums, group, limits, slice_name=name, slice_value=value)
             slices[value if len(summary.slices) == 1 else report.title] = report
-    limits = summary.scheme.class_count, most_confusions
-    return composer.report(summary.whole, 0, summary.histograms, *limits, slices=slices)
+    return composer.report(summary.whole, 0, whole, summary.histograms, slices=slices)
 
 
 def _numbers_first(value: str) -> tuple[float, str]:
@@ -61,9 +69,8 @@ class _Composer:
         self,
         sums: Sums,
         group: int,
-        histograms: Histograms | None,
-        most_classes: int,
-        most_confusions: int,
+        limits: _Limits,
+        histograms: Histograms | None = None,
         **fields: Any,
     ) -> Report:
         scheme = self._scheme
@@ -77,8 +84,8 @@ class _Composer:
         for metric in self._metrics:
             found.add(metric)
 
-        per_class = tables.per_class(totals, most_classes)
-        confusions, confusion_count = tables.confusions(totals, most_confusions)
+        per_class = tables.per_class(totals, limits.classes)
+        confusions, confusion_count = tables.confusions(totals, limits.confusions)
         notes, bound = found.notes, totals.macro_auroc and totals.macro_auroc[1]
         if bound is not None:
             notes["auroc"] = f"From binned scores; the exact figure is within {bound:.2g} of it."
@@ -106,7 +113,7 @@ class _Composer:
             auroc_error=bound,
             per_class=per_class,
             confusions=confusions,
-            calibration=tables.calibration(totals),
+            calibration=tables.calibration(totals, limits.bins),
             worst=tables.worst(scheme, sums.worst.group(group)),
             **fields,
         )

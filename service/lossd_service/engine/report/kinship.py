@@ -20,7 +20,7 @@ class Kinship:
     heights: RangeMaximum | None = None  # of the lowest common ancestor of two leaves
 
     def reordered(self, order: Array) -> "Kinship":
-        return replace(self, places=self.places[order])
+        return replace(self, places=self.places[order]) if self.kind else self
 
     @property
     def nbytes(self) -> int:

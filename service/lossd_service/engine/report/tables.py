@@ -8,7 +8,7 @@ from lossd.models.tables import Calibration, Confusions, PerClass, Worst
 from lossd.tensors import Array
 from lossd_service.engine.report.metrics.agreement import f1, precision, recall
 from lossd_service.engine.report.scheme import Scheme
-from lossd_service.engine.report.totals import ClassTotals, Totals
+from lossd_service.engine.report.totals import Bins, ClassTotals, Totals
 from lossd_service.engine.report.worst import highest_first
 
 
@@ -43,12 +43,14 @@ def confusions(totals: Totals, most: int) -> tuple[Confusions, int]:
     return table, len(every)
 
 
-def calibration(totals: Totals) -> Calibration:
-    bins = totals.bins
-    edges = (np.arange(len(bins.weight) + 1) / len(bins.weight)).tolist()
+def calibration(totals: Totals, most: int) -> Calibration:
+    """Where there are more than `most` bins, the empty ones are left out."""
+    count = len(totals.bins.rows)
+    kept = np.arange(count) if count <= most else np.flatnonzero(totals.bins.rows)
+    bins = Bins(*(column[kept] for column in totals.bins))
     return Calibration(
-        low=edges[:-1],
-        high=edges[1:],
+        low=(kept / count).tolist(),
+        high=((kept + 1) / count).tolist(),
         count=_counts(bins.rows),
         weight=bins.weight.tolist(),
         confidence=_defined(bins.confidence / bins.weight),
