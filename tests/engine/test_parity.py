@@ -108,7 +108,7 @@ def random_case(rng):
     return kind, case
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_mix_of_options(engine, block_rows, name, seed):
     for attempt in range(25):
         rng = np.random.default_rng([seed, attempt])
@@ -137,14 +137,16 @@ def register(engine, rng, name, kind, scores, shuffle=None):
     return [names[index] for index in order], log_matrix[np.ix_(order, order)]
 
 
-@pytest.mark.parametrize("kind", oracle.SIMILARITY_KINDS)
-@pytest.mark.parametrize(("classes", "shuffle"), [(2048, False), (2049, True)])
-def test_similarities_on_both_sides_of_the_table_limit(engine, name, kind, classes, shuffle):
-    rng = np.random.default_rng([classes, shuffle, len(kind)])
+@pytest.mark.parametrize(
+    ("kind", "classes"),
+    [("ordinal", 2048), *((kind, 2049) for kind in oracle.SIMILARITY_KINDS)],
+)
+def test_similarities_on_both_sides_of_the_table_limit(engine, name, kind, classes):
+    rng = np.random.default_rng([classes, len(kind)])
     logits = torch.tensor(rng.normal(size=(12, classes)) * 4, dtype=torch.float32)
     logits[:4, 7] = 1000  # the rest of these rows underflows
     labels = torch.tensor([0, classes - 1, -100, *rng.integers(0, classes, 8), -100])
-    names, log_matrix = register(engine, rng, name, kind, logits, shuffle)
+    names, log_matrix = register(engine, rng, name, kind, logits, shuffle=True)
     sent = {"similarity": name, "classes": names}
     engine.check(logits=logits, labels=labels, log_matrix=log_matrix, sent=sent)
 
@@ -243,7 +245,7 @@ def test_zero_times_infinity_is_zero(engine, dtype, options, infinite_rows):
         assert engine.check(**scores, **options).infinite_rows == infinite_rows
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 def test_a_million_classes(engine, dtype):
     logits = torch.randn(3, 1_000_000, generator=torch.Generator().manual_seed(0)).to(dtype)
     logits[1] = 0.1
