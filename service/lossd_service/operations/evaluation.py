@@ -12,6 +12,7 @@ from lossd.calls import Call
 from lossd.errors import InvalidInput
 from lossd.models.evaluation import EvaluateOptions
 from lossd.models.report import Report
+from lossd.tags import tag_of
 from lossd.tensors import Array
 from lossd_service.engine.report.compose import compose
 from lossd_service.engine.report.kinship import Kinship
@@ -21,6 +22,8 @@ from lossd_service.engine.report.summary import Summary
 from lossd_service.engine.scan import Doubt, Job
 from lossd_service.operations.context import Context, handles
 from lossd_service.operations.jobs import prepare
+
+_MOST_LOG_ODDS = 100_000_000  # past this, a binary task's memory matters more than its auroc
 
 
 class Evaluation:
@@ -59,6 +62,9 @@ class Evaluation:
                 scheme = _same(earlier.scheme, job)
             else:
                 scheme = scheme_of(self._context, call.options, job, self._keeps_log_odds)
+            slices = len({*map(tag_of, call.tensors)} - {None, "ids"})
+            if scheme.class_count == 2 and (self.rows + count) * (1 + slices) > _MOST_LOG_ODDS:
+                scheme = replace(scheme, keeps_log_odds=False)
             reading = Reading(self._context.backend, job, scheme, first_row)
             losses = self._losses(job, reading.blocks(doubt))
         except InvalidInput as error:

@@ -58,6 +58,18 @@ def test_binary_lookalikes_add_up_until_they_are_trusted(context):
     assert evaluation.report().count == 8
 
 
+def test_too_many_binary_rows_cost_only_the_ranking_metrics(embedded, context, monkeypatch):
+    monkeypatch.setattr("lossd_service.operations.evaluation._MOST_LOG_ODDS", 8)
+    evaluation, areas = Evaluation(context), []
+    for _ in range(4):
+        evaluation.add(call([-2.0, 3.0], slices={"all": [0, 0]}))
+        areas.append(evaluation.report().slices["0"].metrics["auroc"])
+    assert areas == [1, 1, None, None]
+    at_once = embedded.evaluate([-2.0, 3.0] * 4, [0, 1] * 4, slices={"all": [0] * 8})
+    assert_same(evaluation.report(), at_once)
+    assert (at_once.metrics["accuracy"], "too many" in at_once.notes["auroc"]) == (1, True)
+
+
 def test_the_first_call_fixes_the_versions(embedded, context, name):
     evaluation = Evaluation(context)
     for r in (0.5, 0.9):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -76,6 +76,8 @@ class Summary:
         for name in self.slices.keys() & other.slices.keys():
             values = self.slices[name].groups.keys() | other.slices[name].groups.keys()
             check_slice_size(name, len(values))
+        if self.scheme.keeps_log_odds and not other.scheme.keeps_log_odds:
+            self._forget_log_odds()
         self.whole.merge(other.whole)
         for name, theirs in other.slices.items():
             ours = self._sliced(name)
@@ -122,6 +124,11 @@ class Summary:
             summary.histograms = Histograms(scheme.class_count)
             summary.histograms.load(histograms)
         return summary
+
+    def _forget_log_odds(self) -> None:
+        self.scheme = replace(self.scheme, keeps_log_odds=False)
+        for sums in self.all_sums():
+            sums.ranking = None
 
     def _sliced(self, name: str) -> Sliced:
         if name not in self.slices:

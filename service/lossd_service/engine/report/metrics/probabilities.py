@@ -31,7 +31,7 @@ def _gaps(totals: Totals) -> Array:
 
 def _area(which: int, why_undefined: str, totals: Totals) -> float:
     if totals.areas is None:
-        raise Undefined("It needs every row's score, and the rows were not kept.")
+        raise Undefined("It needs every row's score, and the rows were too many or not kept.")
     if (area := totals.areas[which]) is None:
         raise Undefined(why_undefined)
     return area
