@@ -111,18 +111,19 @@ class MessageBody:
         return TensorStream(self._source, self._slots, self._spool) if self._source else None
 
     def _tensor(self, name: str, tensor: Message) -> Array | Tensor | Slot:
-        ways = [each.name for each, _ in tensor.ListFields() if each.name not in ("shape", "dtype")]
+        given = {field.name: value for field, value in tensor.ListFields()}  # each read is a copy
+        ways = [way for way in given if way not in ("shape", "dtype")]
         if len(ways) > 1:
             raise InvalidInput(f"{name} has both {ways[0]} and {ways[1]}; give only one.")
         shape, way = _checked_shape(name, tensor), ways[0] if ways else "values"
         if way in _WRITTEN_OUT:
-            flat = np.array(getattr(tensor, way)[:], _WRITTEN_OUT[way])
+            flat = np.array(given.get(way, [])[:], _WRITTEN_OUT[way])
             return _shaped(name, flat, shape or flat.shape)
         if (dtype := dtype_of(tensor)) is None:
             raise InvalidInput(f"{name} comes as bytes, so it needs a dtype, such as DTYPE_F32.")
         nbytes = math.prod(shape) * dtype.itemsize
         if way == "data":
-            if len(data := tensor.data) != nbytes:
+            if len(data := given[way]) != nbytes:
                 raise InvalidInput(
                     f"{name} has {len(data):,} bytes, but its dtype and its shape {shape} "
                     f"take {nbytes:,}."
