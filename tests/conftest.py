@@ -7,7 +7,6 @@ from hypothesis import HealthCheck, settings
 
 import lossd
 import lossd_service
-from lossd.transports.grpc.contract import methods_of
 from tests.servers import Server
 
 settings.register_profile(
@@ -44,18 +43,7 @@ def client(request):
         return
     server = request.getfixturevalue("server")
     with lossd.Client(server.url if request.param == "http" else server.grpc_url) as client:
-        if request.param == "grpc":
-            _skip_pending(client._transport)
         yield client
-
-
-def _skip_pending(transport):
-    def call(operation, request, call=transport.call):
-        if not methods_of(operation):
-            pytest.skip(f"{operation.name} has no gRPC method yet")
-        return call(operation, request)
-
-    transport.call = call
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ForwardRef, Literal, Union, get_args, get_ori
 
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from lossd.tags import TAG_ARGUMENTS
 from lossd.transports.grpc.forms import Form, form_of, is_dict, kinds_of, literals_of
@@ -61,6 +61,10 @@ def _can_be_left_out(field, info):
     if field.has_presence or field.enum_type:
         return True
     if field.is_repeated:
+        try:
+            TypeAdapter(info.annotation).validate_python([])
+        except ValidationError:
+            return True  # empty means nothing else
         return info.is_required() or info.get_default(call_default_factory=True) in ([], {})
     return not info.is_required() and info.default in (0, "")
 

@@ -19,7 +19,6 @@ from lossd_service.operations import HANDLERS
 from tests.grpc import drift
 
 ROOT = Path(__file__).parents[2]
-PENDING = {"evaluate_file"}
 
 
 def compiled_in(directory):
@@ -46,8 +45,6 @@ def holds_tensors(message, seen=()):
 
 @pytest.mark.parametrize("operation", HANDLERS, ids=lambda operation: operation.name)
 def test_an_operation_matches_its_messages(operation):
-    if operation.name in PENDING and not methods_of(operation):
-        pytest.skip("no gRPC method yet")
     assert methods_of(operation), "add its method to proto/lossd/v1/"
     unary, *streams = methods_of(operation)
     request, result = unary.request.DESCRIPTOR, unary.result.DESCRIPTOR
@@ -89,6 +86,22 @@ def test_dtypes_and_definitions_are_complete():
 
     assert kinds("Definition") == kinds("PutSimilarityRequest") | kinds("PutWeightsRequest")
     assert set(kinds("Definition")) == {k for model in DEFINITIONS.values() for k in model.forms()}
+
+
+@pytest.mark.parametrize(
+    ("message", "base"),
+    [
+        ("EvaluateRequest", "ScoreRequest"),
+        ("EvaluateFileRequest", "EvaluateRequest"),
+        ("Report", "ScoreResult"),
+        ("FileReport", "Report"),
+        ("Entry", "EntrySummary"),
+    ],
+)
+def test_a_message_that_extends_another_keeps_its_numbers(message, base):
+    fields = message_class(message).DESCRIPTOR.fields_by_number
+    for field in message_class(base).DESCRIPTOR.fields:
+        assert fields.get(field.number, field).name == field.name
 
 
 @pytest.mark.parametrize(

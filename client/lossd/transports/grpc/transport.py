@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from lossd.api import Operation, ResultT
 from lossd.calls import Call, OptionsT
-from lossd.errors import InvalidInput, LossdError, NotFound, Unavailable
+from lossd.errors import InvalidInput, LossdError, Unavailable
 from lossd.tensors import Array, Tensor
 from lossd.transports.grpc import parts, status
 from lossd.transports.grpc.contract import Message, Method, methods_of
@@ -63,8 +63,7 @@ class GrpcTransport:
         operation: Operation[OptionsT, ResultT],
         request: Call[OptionsT] | list[Call[OptionsT]],
     ) -> ResultT:
-        if not (methods := methods_of(operation)):
-            raise NotFound(f"{operation.name} is not offered over gRPC; use an http:// URL.")
+        methods = methods_of(operation)
         unary, stream = methods[0], methods[-1]
         packed = Packed(unary.request, {"requests": request} if operation.batch else request)
         head, tensors = packed.head()
