@@ -11,6 +11,7 @@ from lossd.errors import (
     Unavailable,
 )
 from lossd.models.evaluation import EvaluateOptions
+from lossd.models.files import FileOptions, FileReport
 from lossd.models.registry import Entry, EntrySummary
 from lossd.models.report import Report
 from lossd.models.scoring import Score, ScoreOptions
@@ -21,6 +22,8 @@ __all__ = [
     "Entry",
     "EntrySummary",
     "EvaluateOptions",
+    "FileOptions",
+    "FileReport",
     "InvalidInput",
     "LossdError",
     "NotFound",

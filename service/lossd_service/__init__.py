@@ -1,18 +1,21 @@
 """The lossd service. `embedded()` runs it inside the calling process."""
 
 import os
+from typing import TYPE_CHECKING
 
-from lossd import Client
+if TYPE_CHECKING:
+    from lossd import Client
 
 __all__ = ["embedded"]
 
 
-def embedded(data_dir: str | os.PathLike[str] | None = None, **settings: object) -> Client:
+def embedded(data_dir: str | os.PathLike[str] | None = None, **settings: object) -> "Client":
     """The same `Client`, with no server and no socket. Without `data_dir`, nothing is kept.
 
     `settings` are the server's, such as `device="cpu"`.
     """
-    # Imported here because it loads torch, which the command line mostly does without.
+    # Imported here, so that the command line starts without them.
+    from lossd import Client
     from lossd_service.operations import Operations
     from lossd_service.settings import Settings
 

@@ -84,7 +84,7 @@ def exercise(operations, raw):
         else:
             address = dict.fromkeys(operation.address, "near")
             request = reading.call(operation.options, {}).at(**address)
-        result = operations.call(operation, request, spool.collect)
+        result = operations.call(operation, request, spool)
         assert '"NaN"' not in result.model_dump_json()
 
 

@@ -89,7 +89,7 @@ class Visit:
 
         def work(request: Request | None = None) -> T:
             request = read() if request is None else request
-            result = self._gate.operations.call(operation, request, self.spool.collect)
+            result = self._gate.operations.call(operation, request, self.spool)
             self._rows = _rows_in(result)
             return reply(result)
 

@@ -4,17 +4,19 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from lossd.api import Operation
+from lossd.api.files import EVALUATE_FILE
 from lossd.calls import Call
 from lossd.errors import InvalidInput, LossdError, brief
-from lossd.transports.http_format import JSON, SAFETENSORS, option_from_text
+from lossd.transports.http_format import option_from_text
 from lossd_service.gate import Visit
 from lossd_service.http.body import RequestBody
+from lossd_service.http.media import body_kind
 from lossd_service.http.replies import reply
+from lossd_service.readers.files.upload import uploaded
 from lossd_service.readers.json import MEMORY_PER_BYTE, JsonBody
 from lossd_service.readers.safetensors import TensorBody
 from lossd_service.settings import Settings
@@ -38,19 +40,22 @@ class Endpoint:
             call = Call(operation.options.parse(query)).at(**request.path_params)
             return await visit.perform(operation, lambda: call, respond, length=0, in_hand=True)
 
-        is_json = _is_json(request)
+        kind = body_kind(operation, request.headers, query)
+        is_json = kind == "json"
         body = RequestBody(request, visit, settings.stall_seconds)
         if is_json:
             settings.enforce("max_json_bytes", body.length or 0, "bytes of JSON")
 
         def read() -> Call[Any] | Iterator[Call[Any] | LossdError]:
+            if kind == "file":
+                return uploaded(body, body.length, query, visit.spool)
             reader = (JsonBody if is_json else TensorBody)(body, body.length, visit.spool, settings)
             if operation.batch:
                 return reader.calls(operation.options, query)
             return reader.call(operation.options, query).at(**request.path_params)
 
         return await visit.perform(
-            operation,
+            EVALUATE_FILE if kind == "file" else operation,
             read,
             respond,
             length=body.length,
@@ -67,16 +72,3 @@ def _query(request: Request) -> dict[str, Any]:
                 raise InvalidInput(f"The query gives {brief(name)} twice; write a list as JSON.")
             options[name] = option_from_text(name, text)
     return options
-
-
-def _is_json(request: Request) -> bool:
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise HTTPException(415, "Send the body without a Content-Encoding.")
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type == JSON or media_type.endswith("+json"):
-        return True
-    if media_type == "application/octet-stream" or media_type.endswith("safetensors"):
-        return False
-    raise HTTPException(
-        415, f"Content-Type must be {JSON} or {SAFETENSORS}, not {brief(media_type)}."
-    )

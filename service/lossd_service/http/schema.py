@@ -9,8 +9,14 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 from lossd.api import Operation
 from lossd.models.base import ARRAY_SCHEMA, Nothing, Options
 from lossd.transports.http_format import JSON, PROBLEM, SAFETENSORS, Problem
+from lossd_service.http.media import OCTETS, TAKE_FILES
 
 _BINARY = {"type": "string", "contentMediaType": SAFETENSORS}
+_FILE = {
+    "type": "string",
+    "contentMediaType": OCTETS,
+    "description": "A file of predictions, with the options of /v1/evaluate/file in the query.",
+}
 _ADDRESS = {"type": "string", "minLength": 1, "examples": ["example"]}
 _VALUES = [{"type": ["array", "string", "number", "boolean"]}]
 _OTHER_FORMS: dict[str, list[dict[str, Any]]] = {
@@ -84,6 +90,7 @@ def _request_body(operation: Operation[Any, Any]) -> dict[str, Any]:
         "content": {
             JSON: {"schema": schema, "examples": examples},
             SAFETENSORS: {"schema": {**_BINARY, "description": layout}},
+            **({OCTETS: {"schema": _FILE}} if operation in TAKE_FILES else {}),
         },
     }
 

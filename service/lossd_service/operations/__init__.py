@@ -19,7 +19,7 @@ from lossd_service.errors import Overloaded
 from lossd_service.operations import evaluation, files, registry, scoring
 from lossd_service.operations.catalogue import Catalogue
 from lossd_service.operations.context import Context
-from lossd_service.readers.spool import Collect, in_memory
+from lossd_service.readers.spool import Spool, in_memory
 from lossd_service.settings import Settings
 from lossd_service.store.database import Database
 from lossd_service.store.entries import EntryStore
@@ -47,13 +47,14 @@ class Operations:
         self,
         operation: Operation[OptionsT, ResultT],
         request: Call[OptionsT] | Iterable[Call[OptionsT] | LossdError],
-        collect: Collect = in_memory,
+        spool: Spool | None = None,
     ) -> ResultT:
-        """`request` is one call or, for a batch, many. `collect` places arrays of results."""
+        """`request` is one call or, for a batch, many. A `spool` keeps its memory in bounds."""
         if not self._release.alive:
             raise Unavailable("This client is closed; make a new one.")
+        room = (spool.collect, spool.reserve) if spool else (in_memory, lambda nbytes: None)
         try:
-            return cast(ResultT, HANDLERS[operation](self._context(collect), request))
+            return cast(ResultT, HANDLERS[operation](self._context(*room), request))
         except (torch.OutOfMemoryError, MemoryError):
             pass  # leaving the handler frees what the traceback holds
         if self.backend.device.type == "cuda":

@@ -22,6 +22,7 @@ class Context:
     database: Database
     catalogue: Catalogue
     collect: Collect  # where this request's arrays of results go
+    reserve: Callable[[int], None]  # call it before taking more memory than a stream does
 
 
 Handlers: TypeAlias = dict[Operation[Any, Any], Callable[[Context, Any], Result]]

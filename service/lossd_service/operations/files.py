@@ -22,9 +22,12 @@ from lossd_service.readers.files.shard import open_shard
 from lossd_service.readers.files.stream import batches
 from lossd_service.readers.files.upload import sources_in
 
+_READER_BYTES = 64 << 20  # however small the upload, since it may be compressed
+
 
 def evaluate_file(context: Context, call: Call[FileOptions]) -> FileReport:
-    sources = sources_in(call)
+    context.reserve(_READER_BYTES)
+    sources = sources_in(call, context.reserve)
     opened = (open_shard(*pair, call.options, context.settings) for pair in sources)
     shards = (shard for shard in opened if shard.has_rows)
     if (first := next(shards, None)) is None:
