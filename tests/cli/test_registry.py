@@ -39,6 +39,12 @@ def remote(lossd, server):
             ORDER,
             LOPSIDED,
         ),
+        (
+            "--matrix",
+            "rose,violet,truck,,\n1,.5,0,rose,\n.25,1,0,violet,\n0,0,1,truck,",
+            (),
+            LOPSIDED,
+        ),
         ("--matrix", "1 .5 0\n.25 1 0\n0 0 1\n", ORDER, LOPSIDED),
         (
             "--matrix",
@@ -70,6 +76,9 @@ def test_similarities_from_files(remote, name, option, text, more, matrix):
         ("--groups", "class,group\nrose,a\nviolet,\n", "line 3: 'group' is empty"),
         ("--groups", "class,group\nrose,a\nrose,b\n", "'rose' must not be repeated"),
         ("--groups", "class,x,y\nrose,a,a\nviolet,a,b\ntruck,b,b\n", "--column"),
+        ("--groups", "class,group\nrose,flower\nviolet,Flower.\n", "'flower', 'Flower.'"),
+        ("--groups", "class,group\n,a\n,b\n", "line 2: 'class' is empty"),
+        ("--embeddings", "class,x,y\na,1,0\nb,1,1\nTotal,2,1\n", "remove the row 'Total'"),
         ("--matrix", ",a,b\na,1,0\nc,0,1\n", "Only rows: 'c'. Only columns: 'b'"),
         ("--matrix", ",a,b\na,1,0\nb,?,1\n", "line 3: 'a' holds '?'"),
     ],

@@ -1,6 +1,9 @@
 """What several commands have in common: where they work, and how they print JSON."""
 
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
@@ -27,6 +30,22 @@ AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON, and nothi
 
 def connect(url: str | None, data_dir: Path | None, *, stores: bool = False) -> "Client":
     """In process, the data directory is only made by a command that `stores` something."""
+    with _uncollected():
+        return _client(url, data_dir, stores)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Looking for garbage among torch's modules, as they load and at exit, takes a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _client(url: str | None, data_dir: Path | None, stores: bool) -> "Client":
     from lossd import Client, InvalidInput
 
     if url is not None:

@@ -18,6 +18,7 @@ def with_line(frame, number, line):
 SAVED = {
     "semicolons and decimal commas": lambda f: f.to_csv(sep=";", decimal=","),
     "quoted decimal commas": lambda f: f.to_csv(decimal=","),
+    "both decimal marks": lambda f: f.to_csv(sep=";").replace(".", ",", 300),
     "byte-order mark": lambda f: "\ufeff" + f.to_csv(index=False),
     "CRLF": lambda f: f.to_csv(lineterminator="\r\n"),
     "CR": lambda f: f.to_csv(lineterminator="\r"),

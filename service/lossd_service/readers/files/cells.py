@@ -1,6 +1,7 @@
 """A column's cells as numbers or as text, whichever type the file gave them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -141,12 +142,13 @@ def matrix(columns: Sequence[Array]) -> Array:
 
 
 def _parsed(strings: Cells, decimal: str) -> tuple[Array, Array]:
-    if decimal == ",":  # a point could then only group thousands
-        strings = pc.replace_substring(pc.replace_substring(strings, ".", "?"), ",", ".")
-    try:
-        return _values(strings.cast(pa.float64())), np.ones(len(strings), bool)
-    except pa.ArrowInvalid:
-        strings = pc.replace_substring(strings, "−", "-")
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            return _values(strings.cast(pa.float64())), np.ones(len(strings), bool)
+    # The other mark is a decimal one too, except where it could group thousands.
+    grouped = rf"^[+-]?[1-9]\d{{0,2}}[{'.' if decimal == ',' else ','}]\d{{3}}$"
+    strings = pc.replace_substring_regex(pc.replace_substring(strings, "−", "-"), grouped, "?")
+    strings = pc.replace_substring(strings, ",", ".")
     fine = _mask(pc.match_substring_regex(strings, NUMBER, ignore_case=True))
     values = np.full(len(strings), np.nan)
     values[fine] = _values(strings.take(from_array(np.flatnonzero(fine))).cast(pa.float64()))

@@ -35,9 +35,10 @@ class DelimitedTable(Table):
         self._blank = re.compile(rf'(^|[\r\n])(?:[ \t{dialect.delimiter}]|"")+(?![^\r\n])'.encode())
 
         rest = head[dialect.skipped :]
-        last = max((row.stop for row in rows_in(rest[:SAMPLE_ROWS], dialect.delimiter)), default=0)
-        if len(rest) > SAMPLE_ROWS:  # the last row may go on in further lines
-            last = max(row.start for row in rows_in(rest[:SAMPLE_ROWS], dialect.delimiter)) or last
+        last = min(len(rest), SAMPLE_ROWS)
+        if len(rest) > last and any(b'"' in line for line in rest[:last]):  # it may end in a quote
+            last = max((row.start for row in rows_in(rest[:last], dialect.delimiter)), default=0)
+            last = last or len(rest)
         first_rows = Lines(b"".join(rest[:last]), dialect.skipped + 1, last)
         sample = self._parse(first_rows, [str(at) for at in range(dialect.width)], ())
         super().__init__(source.name, header, sample.columns)
@@ -49,6 +50,11 @@ class DelimitedTable(Table):
             "decimal commas": dialect.decimal == ",",
         }
         self.remark = ", ".join(remark for remark, holds in remarks.items() if holds)
+
+    @property
+    def has_rows(self) -> bool:
+        first = list(self.columns)[:1]
+        return super().has_rows or any(len(load()) for load in self.pieces(first))
 
     def pieces(
         self, columns: Sequence[str], numeric: Collection[str] = ()

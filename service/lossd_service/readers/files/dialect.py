@@ -70,6 +70,7 @@ def find_dialect(name: str, lines: Sequence[bytes], expected: Collection[str]) -
     if any("\ufffd" in cell for cell in header):
         raise InvalidInput(f"{name}, line {skipped}: this is not UTF-8; save the file as UTF-8.")
     header = [names.tidy(cell).removeprefix("# ") for cell in header]
+    header = [cell or f"Unnamed: {at}" for at, cell in enumerate(header)]  # as pandas calls them
     return Dialect(delimiter, decimal, len(header), header, skipped, bool(above))
 
 
@@ -94,7 +95,8 @@ def _usual(widths: list[int]) -> int:
 
 def _first_of_table(rows: list[Row], extent: int, expected: Collection[str]) -> int:
     """Titles are narrower than the table, unless a row with a known name shows otherwise."""
-    wide = [at for at, row in enumerate(rows) if row.extent >= extent]
+    least = extent - (extent > 3)  # a header may leave its last column without a name
+    wide = [at for at, row in enumerate(rows) if row.extent >= least and len(row.cells) >= extent]
     for at in wide[:5]:
         if _has_expected(rows[at], expected):
             return at

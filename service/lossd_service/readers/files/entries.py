@@ -54,19 +54,23 @@ class EntryFile:
         self._names = [
             name
             for name in self._pieces[0].columns
-            if name in self._lists or any(self._texts(name, blank=True, first=True))
+            if name in self._lists
+            or names.key(name) in _CLASSES
+            or any(self._texts(name, blank=True, first=True))
         ]
         self._read = [f"file: {table.remark}"] if table.remark else []
 
     def rows(self) -> Defined:
         """A matrix or vectors: one row for each class."""
-        table, first = self._table, self._names[0]
-        words = [
-            n for n in self._names if n not in self._lists and table.columns[n].numbers is None
-        ]
-        heads = not first or names.key(first) in _CLASSES or names.means_row_numbers(first)
-        named = self._chosen(self._class_column) or (words[:1] if words else [first] * heads)
-        numeric = self._lists or [n for n in self._names if n not in (*named, first * heads)]
+        table = self._table
+        single = [name for name in self._names if name not in self._lists]
+        words = {name for name in single if table.columns[name].numbers is None}
+        heads = [n for n in single if names.key(n) in _CLASSES or names.means_row_numbers(n)]
+        heads = [name for name in heads if name in words or name == single[0]]
+        named = self._chosen(self._class_column) or [n for n in heads if n in words]
+        named = named or [name for name in single if name in words] or heads
+        others = {*named, *heads, *words}
+        numeric = self._lists or [name for name in single if name not in others]
         if len(self._lists) > 1 or not numeric:
             raise InvalidInput(f"{table.name} must hold one array of numbers. {table.contents}")
         values = np.concatenate([_side_by_side(piece, numeric) for piece in self._pieces])
@@ -81,6 +85,8 @@ class EntryFile:
         column = self._value_column()
         values: Any = self._texts(column) if self._what == "groups" else self._amounts(column)
         self._read.append(f"{self._what}: {brief(column)}")
+        if self._what == "groups":
+            _refuse_near_twins(self._table.name, values)
         _, classes, order = self._classes(column)
         return self._defined([values[at] for at in order], classes)
 
@@ -109,6 +115,8 @@ class EntryFile:
         found: list[Name] | None = self._table.stated.get("classes")
         if classes is not None and list(classes) != [str(at) for at in range(len(classes))]:
             found = names.as_names(classes)
+        if classes and self._what != "groups" and _ends_in_total(classes, values):
+            raise InvalidInput(f"{self._table.name}: remove the row {brief(classes[-1])}, a sum.")
         return Defined(values, found, self._read, square=self._what == "matrix")
 
     def _whole(self, columns: list[str]) -> list[Piece]:
@@ -214,6 +222,26 @@ class EntryFile:
             )
         places = {name: at for at, name in enumerate(header)}
         return values[:, [places[str(match)] for match in matches]], rows
+
+
+def _ends_in_total(classes: Sequence[str], values: Any) -> bool:
+    if (
+        "total" not in names.key(classes[-1]).split("_")
+        or values is None
+        or isinstance(values[0], str)
+    ):
+        return False
+    return bool(np.allclose(np.sum(values[:-1], axis=0), values[-1], rtol=0.01, atol=0.01))
+
+
+def _refuse_near_twins(name: str, groups: Sequence[str]) -> None:
+    spelled: dict[str, str] = {}
+    for group in groups:
+        if (other := spelled.setdefault(names.fold(group).rstrip("."), group)) != group:
+            raise InvalidInput(
+                f"{name} has the groups {listing([other, group])}. Spell them alike if they are "
+                "one, and less alike if they are two."
+            )
 
 
 def _partition(texts: list[str]) -> list[int]:

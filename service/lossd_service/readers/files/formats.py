@@ -80,7 +80,7 @@ def format_of(source: Source) -> Format:
             f"{name} is none of npy, npz, safetensors, Parquet, or CSV, TSV, JSON or JSON Lines "
             "in UTF-8, which may be gzipped."
         )
-    if extension in ("jsonl", "ndjson"):
+    if extension in ("jsonl", "ndjson") and not re.match(rb"\[\s*\{", text):
         return "jsonl"
     if extension == "json" or (text.startswith((b"{", b"[")) and extension not in ("csv", "tsv")):
         return "jsonl" if _has_a_value_per_line(text) else "json"

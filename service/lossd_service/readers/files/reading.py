@@ -18,6 +18,7 @@ class Reading:
     labels: Sequence[str]  # one column, or several one-hot ones
     scores: Sequence[str]  # one column of lists or of binary scores, or one for each class
     classes: Sequence[Name] | None  # None counts them from 0
+    binary: bool = False  # the one score is the second class's
     kind: ScoreKind = "logits"
     kind_from: str = ""  # how that is known
     label_names: list[Name] | None = None  # if the labels are positions in a list
@@ -33,6 +34,7 @@ class Reading:
             "labels": _columns(self.labels) + " (one-hot)" * (len(self.labels) > 1),
             "scores": f"{_columns(self.scores)}, as {_KIND_WORDS[self.kind]} ({self.kind_from})",
             "classes": listing(self.classes) if self.classes else "counted from 0",
+            "the score is for": self.binary and brief(self.classes[-1] if self.classes else 1),
             "ids": self.ids is not None and brief(self.ids),
             "slices": listing(self.slices),
             "sample weights": self.weights is not None and brief(self.weights),

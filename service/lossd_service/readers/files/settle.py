@@ -75,14 +75,16 @@ def _layout(
             )
         partners = dict(zip(columns, labels, strict=True))
         labels = [partners[name] for name in named.columns]
+    taken |= set(columns)
     return Reading(
         labels,
         named.columns,
         named.classes or list(of_entry) or None,
+        binary=len(columns) == 1 and not table.columns[columns[0]].is_list,
         ids=ids,
         slices=slices,
         weights=weights,
-        passed_over=[name for name in table.columns if name and name not in taken | {*columns}],
+        passed_over=[name for name in table.columns if name not in taken],
         closed=not wanted.score_columns,
     )
 

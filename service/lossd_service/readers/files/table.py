@@ -17,7 +17,7 @@ from lossd_service.readers.files.cells import Cells, Fault
 T = TypeVar("T")
 
 SAMPLE_ROWS = 1000
-PIECE_BYTES = 16 << 20
+PIECE_BYTES = 8 << 20
 BARE = "array"  # the name of the one column of a file that names none
 
 
