@@ -119,6 +119,9 @@ def test_the_limits_of_unary_calls(tight, channel, name):
     with pytest.raises(grpc.RpcError) as caught:
         batch(bytes(5 << 20))
     assert caught.value.code().name == "RESOURCE_EXHAUSTED"
+    with pytest.raises(grpc.RpcError) as caught:
+        batch(b"\x0a\x00" * 1000, compression=grpc.Compression.Gzip)
+    assert caught.value.code().name == "UNIMPLEMENTED"
     with lossd.Client(tight.grpc_url) as client:
         client.similarities.ordinal(name, 2100, 0.5)
         request = message_class("EntryRequest")(name=name)

@@ -8,6 +8,7 @@ import grpc
 
 from lossd.errors import Unavailable
 from lossd.transports.grpc.contract import MAX_MESSAGE_BYTES, methods_of
+from lossd.transports.grpc.parts import keep_freed_memory
 from lossd_service.gate import Gate
 from lossd_service.grpc.exchange import Endpoint
 from lossd_service.grpc.guard import guarded
@@ -18,6 +19,7 @@ _OPTIONS = {
     "grpc.so_reuseport": 0,  # or a second server would share the port without a word
     # A message is in memory before it can be admitted, so anything larger comes in parts.
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+    "grpc.compression_enabled_algorithms_bitset": 1,  # none: a few bytes could unpack to any size
     # A fixed window: one that grew with the link would let waiting calls fill the memory.
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 4 << 20,
@@ -66,6 +68,7 @@ class GrpcDoor:
         self.port: int = port
 
     async def open(self) -> None:
+        keep_freed_memory()
         await self._server.start()
 
     async def drain(self) -> None:

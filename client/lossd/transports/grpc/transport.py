@@ -56,6 +56,7 @@ class GrpcTransport:
             if url.scheme == "grpcs"
             else grpc.insecure_channel(f"dns:///{target}", options)
         )
+        parts.keep_freed_memory()
         self._unary = cache(self._channel.unary_unary)
 
     def call(
