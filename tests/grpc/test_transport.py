@@ -64,6 +64,13 @@ def test_a_report_is_the_embedded_one_down_to_its_order(remote, embedded, rows):
     assert not any("top" in key for key in remote.evaluate(**arguments, top_k=[]).metrics)
 
 
+def test_large_files_are_streamed(remote, tmp_path):
+    np.save(tmp_path / "logits.npy", LOGITS)
+    np.save(tmp_path / "labels.npy", LABELS)
+    report = remote.evaluate_file([tmp_path / "logits.npy"] * 3, [tmp_path / "labels.npy"] * 3)
+    assert (report.count, report.loss) == (9000, pytest.approx(LOSS))
+
+
 def test_entries_are_the_same_through_both_doors(remote, server, name):
     similarities, classes = remote.similarities, ["7", "é"]
     entries = [
