@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from lossd.errors import InvalidInput
+from lossd.matrices import checked_similarities, refuse_first
 from lossd.models.registry import (
     CountWeights,
     Definition,
@@ -18,8 +19,6 @@ from lossd.tensors import Array
 from lossd_service.engine import similarities
 from lossd_service.engine.similarities import Similarity, rescale
 from lossd_service.engine.taxonomy import read_taxonomy
-
-_ROUNDING = 0.008  # one step of bfloat16 at 1
 
 
 def declared_classes(definition: Definition) -> int | None:
@@ -45,7 +44,7 @@ def build_similarity(
             tree = similarities.Tree(rescale(neighbours, lower_bound))
             similarity = similarities.Reordered(tree, taxonomy.positions)
         case MatrixSimilarity(lower_bound=lower_bound) if array is not None:
-            matrix = rescale(_on(device, _checked_matrix(array)), lower_bound)
+            matrix = rescale(_on(device, checked_similarities(array, lowest=-1)), lower_bound)
             similarity = similarities.Dense(matrix.fill_diagonal_(1))
         case EmbeddingSimilarity(lower_bound=lower_bound) if array is not None:
             similarity = similarities.Embeddings(_on(device, _checked_vectors(array)), lower_bound)
@@ -92,28 +91,11 @@ def _check_class_count(definition: Definition, found: int) -> None:
         raise InvalidInput(f"classes gives {declared:,} classes, but the data has {found:,}.")
 
 
-def _checked_matrix(matrix: Array) -> Array:
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
-        raise InvalidInput(f"matrix must be square, C × C, but has shape {matrix.shape}.")
-    fine = (matrix >= -1 - _ROUNDING) & (matrix <= 1 + _ROUNDING)
-    _refuse_first("matrix", matrix, fine, "similarities must lie in [-1, 1]")
-    np.fill_diagonal(fine, matrix.diagonal() >= 1 - _ROUNDING)
-    _refuse_first("matrix", matrix, fine, "the diagonal must be 1, as a class is like itself")
-    return matrix
-
-
 def _checked_vectors(vectors: Array) -> Array:
     if vectors.ndim != 2 or not vectors.size:
         raise InvalidInput(f"vectors must be C × D, one per class, but have shape {vectors.shape}.")
-    _refuse_first("vectors", vectors, np.isfinite(vectors), "every value must be finite")
+    refuse_first("vectors", vectors, np.isfinite(vectors), "every value must be finite")
     if not (directed := vectors.any(axis=1)).all():
         row = int(directed.argmin())
         raise InvalidInput(f"vectors, row {row}: a vector of zeros has no cosine.", row)
     return vectors
-
-
-def _refuse_first(field: str, array: Array, fine: Array, rule: str) -> None:
-    if not fine.all():
-        row, column = divmod(int(fine.argmin()), array.shape[1])
-        value = array[row, column]
-        raise InvalidInput(f"{field}, row {row}, column {column} is {value:.6g}, but {rule}.", row)

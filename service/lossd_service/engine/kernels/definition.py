@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import torch
 
+from lossd.nn import log_similar_mass
 from lossd.tensors import BFLOAT16, Array
 from lossd_service.engine.kernels.rows import Question, Rows, Survey
 
@@ -31,11 +32,8 @@ def read_rows(
         probs = _signed((shifted - log_sum[:, None]).exp_(), signs)
         fields |= _surveyed(scores, probs, labels, question.survey)
     if question.similarity is not None:
-        # In log space throughout, so that neither p nor S can underflow.
-        terms = question.similarity.log_rows(labels) + shifted
-        top = terms.amax(1).nan_to_num(neginf=0.0)
-        mass = _signed(terms.sub_(top[:, None]).exp_(), signs).sum(1)
-        fields["log_mass"] = mass.log() + top - log_sum
+        log_rows = question.similarity.log_rows(labels)
+        fields["log_mass"] = log_similar_mass(log_rows, shifted, signs) - log_sum
     if spread is not None:
         log_probs = shifted.sub_(log_sum[:, None])
         if signs is not None:
