@@ -14,7 +14,9 @@ from lossd.models.evaluation import EvaluateOptions
 from lossd.models.files import FileOptions, FileReport
 from lossd.models.registry import Entry, EntrySummary
 from lossd.models.report import Report
+from lossd.models.runs import Receipt, RunInfo, RunOptions, RunSummary
 from lossd.models.scoring import Score, ScoreOptions
+from lossd.runs import Run
 
 __all__ = [
     "Client",
@@ -27,7 +29,12 @@ __all__ = [
     "InvalidInput",
     "LossdError",
     "NotFound",
+    "Receipt",
     "Report",
+    "Run",
+    "RunInfo",
+    "RunOptions",
+    "RunSummary",
     "Score",
     "ScoreOptions",
     "TooLarge",

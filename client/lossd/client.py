@@ -9,16 +9,17 @@ import numpy as np
 from lossd.api.evaluation import EVALUATE
 from lossd.api.files import EVALUATE_FILE
 from lossd.api.scoring import LOG_SOFTMAX, SCORE, SCORE_BATCH
-from lossd.calls import Call, ScoreOptionsT, in_streaming_order, make_call
+from lossd.arguments import score_call, with_weights_in_order
+from lossd.calls import Call, make_call
 from lossd.errors import InvalidInput, LossdError, attempt
 from lossd.files import Paths, Progress, file_arguments
-from lossd.keyed import in_class_order
 from lossd.layout import checked_axis
 from lossd.models.evaluation import EvaluateOptions
 from lossd.models.files import FileOptions, FileReport
 from lossd.models.report import Report
 from lossd.models.scoring import LogSoftmaxOptions, Score, ScoreOptions
 from lossd.registry import Similarities, Weights
+from lossd.runs import Runs
 from lossd.tensors import Array
 from lossd.transports import Transport, connect
 
@@ -52,6 +53,7 @@ class Client:
         )
         self.similarities = Similarities(self._transport)
         self.weights = Weights(self._transport)
+        self.runs = Runs(self._transport)
 
     def score(self, logits: Any = None, labels: Any = None, **arguments: Any) -> Score:
         """The loss of predictions: cross-entropy, or SimLoss if a `similarity` is named.
@@ -60,14 +62,14 @@ class Client:
         pandas or torch. `ScoreOptions` describes every other argument.
         """
         return self._transport.call(
-            SCORE, _score_call(ScoreOptions, {"logits": logits, "labels": labels, **arguments})
+            SCORE, score_call(ScoreOptions, {"logits": logits, "labels": labels, **arguments})
         )
 
     def score_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Score | LossdError]:
         """`score` for each dict of arguments, in one round trip: a result or an error each."""
         if isinstance(requests, Mapping):
             raise InvalidInput("score_many takes a list of requests; for one, use score.")
-        calls = [attempt(_score_call, ScoreOptions, arguments) for arguments in requests]
+        calls = [attempt(score_call, ScoreOptions, arguments) for arguments in requests]
         batch = self._transport.call(SCORE_BATCH, [c for c in calls if isinstance(c, Call)])
         results = iter(batch.unpacked())
         return [next(results) if isinstance(call, Call) else call for call in calls]
@@ -79,7 +81,7 @@ class Client:
         report for each fold. `EvaluateOptions` describes every other argument.
         """
         arguments = {"logits": logits, "labels": labels, **arguments}
-        return self._transport.call(EVALUATE, _score_call(EvaluateOptions, arguments))
+        return self._transport.call(EVALUATE, score_call(EvaluateOptions, arguments))
 
     def evaluate_file(
         self,
@@ -94,7 +96,7 @@ class Client:
         `labels` is a file of labels for each, if they lie apart. `FileOptions` describes the other
         arguments, such as `label_column`. `progress` is told each count of bytes that is read.
         """
-        arguments = {**_with_weights_in_order(options), **file_arguments(path, labels, progress)}
+        arguments = {**with_weights_in_order(options), **file_arguments(path, labels, progress)}
         return self._transport.call(EVALUATE_FILE, make_call(FileOptions, arguments))
 
     def log_softmax(self, logits: Any, *, class_axis: int = -1, check_input: bool = True) -> Array:
@@ -116,17 +118,3 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _score_call(model: type[ScoreOptionsT], arguments: Mapping[str, Any]) -> Call[ScoreOptionsT]:
-    return in_streaming_order(make_call(model, _with_weights_in_order(arguments)))
-
-
-def _with_weights_in_order(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-    if isinstance(arguments, Mapping) and arguments.get("weights") is not None:
-        given = arguments.get("classes")
-        weights, classes = in_class_order("weights", arguments["weights"], given)
-        if given is None and classes is not None:
-            raise InvalidInput("weights are keyed by name; pass classes=[...] in column order.")
-        arguments = {**arguments, "weights": weights}
-    return arguments

@@ -36,6 +36,8 @@ class Settings(BaseSettings):
     """Threads that score blocks; by default one per core, up to 8."""
     cache_bytes: ByteSize = ByteSize(2048 * _MIB)
     """Memory, on the device, for the registry entries in use."""
+    id_cache_bytes: ByteSize = ByteSize(1024 * _MIB)
+    """Memory for finding repeats: 8 bytes for each id of the runs that are being written."""
 
     token: SecretStr | None = None
     """What clients must present. Beyond loopback, one is made if this is not set."""
@@ -73,6 +75,8 @@ class Settings(BaseSettings):
     """The largest array of an entry, counted as float64."""
     max_batch_requests: int = Field(10_000, ge=1)
     """The most requests in one batch."""
+    max_run_rows: int = Field(100_000_000, ge=1, le=250_000_000)
+    """The most rows, and the most ids, that one run keeps."""
     max_unpacked_bytes: ByteSize = ByteSize(262_144 * _MIB)
     """The most that one compressed file may unpack to."""
     max_row_bytes: ByteSize = ByteSize(64 * _MIB)

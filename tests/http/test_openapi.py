@@ -43,6 +43,8 @@ def test_both_body_types_are_described_and_the_examples_run(http, document, oper
     for example in examples:
         validate(example["value"], content["application/json"]["schema"])
         path = operation.path.format_map(dict.fromkeys(operation.address, name))
+        if "batch_id" in operation.address:
+            http.put(f"/v1/runs/{name}", json={})
         response = http.request(operation.method, path, json=example["value"])
         assert response.status_code == 200, response.text
         assert '"error":{' not in response.text

@@ -50,6 +50,8 @@ class Report(Score):
     confusions: Confusions
     calibration: Calibration
     worst: Worst
+    repeats: int = 0
+    """In a run's report, the rows that were dropped because the run had their ids."""
     slice_name: str | None = None
     """In the report of a slice, its name."""
     slice_value: str | None = None

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -37,9 +38,9 @@ class Problem(Failure):
 
 
 def options_as_text(options: Options, prefix: str = "") -> dict[str, str]:
-    """Options for a query string or a file's metadata: text as it is, all else as JSON."""
+    """For a query string or a file's metadata: text and times as they are, all else as JSON."""
     return {
-        prefix + name: value if isinstance(value, str) else json.dumps(value)
+        prefix + name: str(value) if isinstance(value, str | datetime) else json.dumps(value)
         for name in options.model_fields_set
         if (value := getattr(options, name)) is not None
     }

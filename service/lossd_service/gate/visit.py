@@ -14,7 +14,8 @@ from lossd.api.scoring import LOG_SOFTMAX, SCORE
 from lossd.calls import Call
 from lossd.errors import LossdError
 from lossd.models.base import Result
-from lossd.models.scoring import BatchResult, LogSoftmax
+from lossd.models.runs import Receipt
+from lossd.models.scoring import BatchResult, LogSoftmax, Score
 from lossd_service.gate.access import Access
 from lossd_service.gate.admission import Admission, Ticket
 from lossd_service.gate.metrics import Metrics
@@ -90,7 +91,7 @@ class Visit:
         def work(request: Request | None = None) -> T:
             request = read() if request is None else request
             result = self._gate.operations.call(operation, request, self.spool)
-            self._rows = _rows_in(result)
+            self._rows = _rows_in(result) if operation.has_body else 0
             return reply(result)
 
         request = None
@@ -147,4 +148,4 @@ def _rows_in(result: Result) -> int:
         return sum(outcome.score.count for outcome in result.results if outcome.score)
     if isinstance(result, LogSoftmax):
         return result.log_probs.size // max(result.log_probs.shape[-1], 1)
-    return int(getattr(result, "count", 0))
+    return result.count if isinstance(result, Score | Receipt) else 0

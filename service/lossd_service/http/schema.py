@@ -8,6 +8,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from lossd.api import Operation
 from lossd.models.base import ARRAY_SCHEMA, Nothing, Options
+from lossd.models.runs import EXPORT_TYPES, Export
 from lossd.transports.http_format import JSON, PROBLEM, SAFETENSORS, Problem
 from lossd_service.http.media import OCTETS, TAKE_FILES
 
@@ -50,6 +51,9 @@ def _operation(operation: Operation[Any, Any]) -> dict[str, Any]:
     if operation.result is not Nothing:
         content = {JSON: {"schema": _reference(operation.result)}, SAFETENSORS: {"schema": _BINARY}}
         description = "JSON, unless the result holds arrays and Accept names safetensors."
+        if operation.result is Export:
+            content = {kind: {} for kind in (*EXPORT_TYPES.values(), SAFETENSORS)}
+            description = "The file itself, unless Accept names safetensors."
         success = {"200": {"description": description, "content": content}}
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": _ADDRESS}
@@ -111,7 +115,7 @@ def _add_arrays(schema: dict[str, Any], model: type[Options]) -> None:
         forms = _OTHER_FORMS.get(name, forms)
         arrays[name] = {"anyOf": forms, "description": description}
     schema["properties"] = arrays | options
-    required = _REQUIRED_ARRAYS & arrays.keys() if len(arrays) > 1 else arrays.keys()
+    required = _REQUIRED_ARRAYS & arrays.keys() if len(arrays) > 1 else arrays.keys() - {"weights"}
     schema["required"] = sorted({*schema.get("required", []), *required})
 
 
@@ -120,6 +124,7 @@ def _query_parameters(model: type[Options]) -> list[dict[str, Any]]:
     for name, schema in model.model_json_schema()["properties"].items():
         description = schema.pop("description", "")
         [form, *_] = schema.get("anyOf", [schema])  # an option is left out, never null
-        value = {"content": {JSON: {"schema": form}}} if "items" in form else {"schema": form}
+        is_json = form.get("type") in ("array", "object")
+        value = {"content": {JSON: {"schema": form}}} if is_json else {"schema": form}
         parameters.append({"name": name, "in": "query", "description": description, **value})
     return parameters

@@ -16,15 +16,18 @@ from lossd.errors import LossdError, Unavailable
 from lossd_service.engine.backend import Backend, choose_kernel
 from lossd_service.engine.kernels.rows import Kernel
 from lossd_service.errors import Overloaded
-from lossd_service.operations import evaluation, files, registry, scoring
+from lossd_service.operations import evaluation, files, registry, runs, scoring
 from lossd_service.operations.catalogue import Catalogue
 from lossd_service.operations.context import Context
 from lossd_service.readers.spool import Spool, in_memory
 from lossd_service.settings import Settings
 from lossd_service.store.database import Database
 from lossd_service.store.entries import EntryStore
+from lossd_service.store.runs.ids import IdIndexes
 
-HANDLERS = scoring.HANDLERS | evaluation.HANDLERS | files.HANDLERS | registry.HANDLERS
+HANDLERS = (
+    scoring.HANDLERS | evaluation.HANDLERS | files.HANDLERS | registry.HANDLERS | runs.HANDLERS
+)
 
 
 class Operations:
@@ -38,7 +41,8 @@ class Operations:
         data_dir = Path(tempfile.mkdtemp(prefix="lossd-")) if temporary else settings.data_dir
         self.database = Database(data_dir)
         self.catalogue = Catalogue(EntryStore(self.database), self.backend.device, settings)
-        self._context = partial(Context, settings, self.backend, self.database, self.catalogue)
+        shared = self.backend, self.database, self.catalogue, IdIndexes(settings.id_cache_bytes)
+        self._context = partial(Context, settings, *shared)
         self._release = weakref.finalize(
             self, _release, self.database, data_dir if temporary else None
         )

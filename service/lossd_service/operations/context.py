@@ -13,6 +13,7 @@ from lossd_service.operations.catalogue import Catalogue
 from lossd_service.readers.spool import Collect
 from lossd_service.settings import Settings
 from lossd_service.store.database import Database
+from lossd_service.store.runs.ids import IdIndexes
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Context:
     backend: Backend
     database: Database
     catalogue: Catalogue
+    id_indexes: IdIndexes
     collect: Collect  # where this request's arrays of results go
     reserve: Callable[[int], None]  # call it before taking more memory than a stream does
 

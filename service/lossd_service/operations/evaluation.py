@@ -68,7 +68,7 @@ class Evaluation:
             reading = Reading(self._context.backend, job, scheme, first_row)
             losses = self._losses(job, reading.blocks(doubt))
         except InvalidInput as error:
-            raise _renumbered(error, first_row) from None
+            raise renumbered(error, first_row) from None
         if earlier:
             earlier.merge(reading.summary)
         self.summary, self._doubt = earlier or reading.summary, doubt
@@ -124,7 +124,7 @@ def _same(scheme: Scheme, job: Job) -> Scheme:
     return scheme
 
 
-def _renumbered(error: InvalidInput, first_row: int) -> InvalidInput:
+def renumbered(error: InvalidInput, first_row: int) -> InvalidInput:
     if error.row is None or not first_row:
         return error
     row = first_row + error.row

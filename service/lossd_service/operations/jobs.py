@@ -46,7 +46,7 @@ def prepare(context: Context, call: Call[ScoreOptions]) -> Job:
         classes,
         similarity=similarity.value if similarity else None,
         similarity_ref=similarity.summary.ref if similarity else None,
-        weights=class_weights if given_weights is None else _checked_weights(given_weights),
+        weights=class_weights if given_weights is None else checked_weights(given_weights),
         weights_ref=weights.summary.ref if weights else None,
     )
 
@@ -63,7 +63,7 @@ def _class_count(layout: Layout, claims: dict[str, int]) -> int:
     return count
 
 
-def _checked_weights(tensor: Tensor) -> Array:
+def checked_weights(tensor: Tensor) -> Array:
     if len(tensor.shape) != 1:
         raise InvalidInput(f"weights must be one value per class, but have shape {tensor.shape}.")
     weights = widen(tensor.whole()).astype(np.float64)

@@ -25,8 +25,9 @@ class Database:
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise Unavailable(f"Cannot use the data directory {data_dir}: {error}.") from error
+        self.data_dir = data_dir.resolve()
         self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(data_dir.resolve() / "lossd.db")),
+            sa.URL.create("sqlite", database=str(self.data_dir / "lossd.db")),
             # sqlite3 begins no transaction by itself, so `_transaction` can say which kind.
             connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
             max_overflow=-1,

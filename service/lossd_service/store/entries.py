@@ -12,7 +12,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from lossd import wire
-from lossd.errors import NotFound
+from lossd.errors import Conflict, NotFound, listing
 from lossd.models.registry import (
     DEFINITIONS,
     Collection,
@@ -24,7 +24,7 @@ from lossd.models.registry import (
 )
 from lossd.tensors import Array, HostTensor, Shape
 from lossd_service.store.database import Database
-from lossd_service.store.schema import entries, entry_chunks, entry_names
+from lossd_service.store.schema import entries, entry_chunks, entry_names, runs
 
 _CHUNK_BYTES = 4 << 20
 _NOUNS = {"similarities": "similarity", "weights": "class weights"}
@@ -139,9 +139,18 @@ class EntryStore:
         with self._database.writing() as connection:
             found = _find(connection, collection, reference)
             doomed = _IS_NAMED if version is None else entries.c.id == found.id
-            connection.execute(
-                entries.delete().where(doomed), {"within": collection, "named": name}
+            key = {"within": collection, "named": name}
+            ids = list(
+                connection.scalars(sa.select(entries.c.id).where(doomed).with_for_update(), key)
             )
+            uses = runs.c.similarity_id.in_(ids) | runs.c.weights_id.in_(ids)
+            users = connection.scalars(sa.select(runs.c.name).where(uses).order_by(runs.c.name))
+            if names := list(users):
+                raise Conflict(
+                    f"{reference!r} cannot be deleted while runs use it: {listing(names)}. "
+                    "Delete them first."
+                )
+            connection.execute(entries.delete().where(entries.c.id.in_(ids)))
 
     @contextmanager
     def _chunks(self, collection: Collection, reference: str) -> Iterator[Iterator[bytes]]:
@@ -150,6 +159,10 @@ class EntryStore:
             query = sa.select(entry_chunks.c.data).where(entry_chunks.c.entry_id == entry.id)
             with closing(connection.scalars(query.order_by(entry_chunks.c.position))) as chunks:
                 yield iter(chunks)
+
+
+def entry_id(connection: sa.Connection, collection: Collection, reference: str) -> int:
+    return int(_find(connection, collection, reference).id)
 
 
 def _definition(collection: Collection, metadata: Mapping[str, str]) -> Definition:

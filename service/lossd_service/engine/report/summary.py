@@ -80,7 +80,7 @@ class Summary:
             self._forget_log_odds()
         self.whole.merge(other.whole)
         for name, theirs in other.slices.items():
-            ours = self._sliced(name)
+            ours = self.sliced(name)
             regroup = [ours.groups.setdefault(value, len(ours.groups)) for value in theirs.groups]
             ours.sums.merge(theirs.sums, np.array(regroup, np.int64))
         if other.histograms is not None:
@@ -117,7 +117,7 @@ class Summary:
         if header["layout"] != _layout(scheme):
             raise InvalidInput("This summary was made with other classes or options.")
         for name, values in header["slices"].items():
-            summary._sliced(name).groups = {value: group for group, value in enumerate(values)}
+            summary.sliced(name).groups = {value: group for group, value in enumerate(values)}
         for number, sums in enumerate(summary.all_sums()):
             sums.load(under(str(number), arrays))
         if histograms := under("histograms", arrays):
@@ -130,7 +130,7 @@ class Summary:
         for sums in self.all_sums():
             sums.ranking = None
 
-    def _sliced(self, name: str) -> Sliced:
+    def sliced(self, name: str) -> Sliced:
         if name not in self.slices:
             groups = Groups(np.empty(0, np.int64), 0)
             self.slices[name] = Sliced({}, Sums(self.scheme, Records.none(), groups))

@@ -1,8 +1,10 @@
 """A call's ids and slices, read for a few rows at a time."""
 
 import math
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from lossd.calls import Call
 from lossd.errors import InvalidInput, brief
@@ -75,6 +77,16 @@ class Column:
                 )
         return list(found)
 
+    def arrow(self, rows: Array) -> Any:
+        """`values` for rows that lie close together, as int64 or large_string."""
+        numbers = self._read(rows)
+        if self._text:
+            return self._text.arrow(numbers)
+        signed = int(numbers.max(initial=0)) < 2**63
+        return (
+            pa.array(numbers.astype(np.int64)) if signed else pa.array(numbers).cast("large_string")
+        )
+
     def slicing(self, name: str, rows: Array) -> Slicing:
         numbers, codes = distinct(self._read(rows))
         if self._text is None:
@@ -118,6 +130,20 @@ class _Text:
             if len(self._known) < MOST_SLICE_VALUES:
                 self._known[position] = text
         return text
+
+    def arrow(self, positions: Array) -> Any:
+        if not len(positions):
+            return pa.array([], pa.large_string())
+        first, last = int(positions.min()), int(positions.max())
+        self.at(first), self.at(last)  # which refuse a position that is out of range
+        offsets = self._offsets.read(first, last + 2).astype(np.int64)
+        text = self._text.read(int(offsets[0]), int(offsets[-1]))
+        buffers = [None, pa.py_buffer(offsets - offsets[0]), pa.py_buffer(text)]
+        span = pa.Array.from_buffers(pa.large_binary(), last + 1 - first, buffers)
+        try:
+            return span.take(positions.astype(np.int64) - first).cast(pa.large_string())
+        except pa.ArrowInvalid:  # it does not say which
+            return pa.array(map(self.at, positions.tolist()), pa.large_string())
 
     def _read(self, position: int) -> str:
         if not 0 <= position < self.count:

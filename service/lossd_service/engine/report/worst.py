@@ -50,6 +50,12 @@ class WorstRows:
         columns = self._sort()
         columns["id"] = np.array(ids_of(columns["row"]), object)
 
+    def move(self, by: int) -> None:
+        """Numbers every row further on."""
+        columns = self._sort()
+        columns["row"] = columns["row"] + by
+        self._bar_row += by
+
     def group(self, group: int) -> dict[str, Array]:
         columns = self._sort()
         return _take(columns, slice(*columns["group"].searchsorted([group, group + 1])))
