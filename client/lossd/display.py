@@ -1,7 +1,7 @@
-"""A report as people read it: a few short tables, as text or as HTML."""
+"""A result as people read it: a few short tables, as text or as HTML."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 _MOST_ROWS = 12
 _MOST_MISTAKES = 5
 _LONGEST_NAME = 40
-_NAME_COLUMNS = {"metric", "class", "label", "prediction", "id", "slice"}
+_NAME_COLUMNS = {"metric", "class", "label", "prediction", "id", "slice", "was", "now"}
+_NAME_COLUMNS |= {"baseline label", "candidate label"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,26 +31,37 @@ class Section:
         ]
 
 
-def as_text(report: "Report") -> str:
-    parts = [_headline(report)]
-    for section in _sections(report):
+@dataclass(frozen=True, slots=True)
+class Page:
+    headline: str
+    sections: Sequence[Section]  # those without rows are not shown
+    notes: Mapping[str, str]
+
+
+def report_page(report: "Report") -> Page:
+    return Page(_headline(report), list(_sections(report)), report.notes)
+
+
+def as_text(page: Page) -> str:
+    parts = [page.headline]
+    for section in (section for section in page.sections if section.rows):
         rows = [list(section.header), *section.cells()]
         widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(_padded, row, widths, section.header)).rstrip() for row in rows]
         parts.append("\n  ".join([section.title, *lines]))
-    if notes := _notes(report):
+    if notes := _notes(page.notes):
         parts.append("\n  ".join(["Notes", *notes]))
     return "\n\n".join(parts)
 
 
-def as_html(report: "Report") -> str:
-    parts = [f"<p><strong>{escape(_headline(report))}</strong></p>"]
-    for section in _sections(report):
+def as_html(page: Page) -> str:
+    parts = [f"<p><strong>{escape(page.headline)}</strong></p>"]
+    for section in (section for section in page.sections if section.rows):
         head = _html_row("th", section.header, section.header)
         body = "".join(_html_row("td", row, section.header) for row in section.cells())
         caption = f'<caption style="text-align:left">{escape(section.title)}</caption>'
         parts.append(f"<table>{caption}<thead>{head}</thead><tbody>{body}</tbody></table>")
-    if notes := _notes(report):
+    if notes := _notes(page.notes):
         parts.append(f"<ul>{''.join(f'<li>{escape(note)}</li>' for note in notes)}</ul>")
     return f"<div>{''.join(parts)}</div>"
 
@@ -78,11 +90,7 @@ def _sections(report: "Report") -> Iterator[Section]:
     ranges = {name: f"{number(i.low)} to {number(i.high)}" for name, i in report.intervals.items()}
     metrics = [(name, value, ranges.get(name, "")) for name, value in report.metrics.items()]
     yield Section("Metrics", ("metric", "value", "95% interval"), metrics)
-    yield from (
-        section
-        for section in (_classes(report), _confusions(report), _worst(report), _slices(report))
-        if section.rows
-    )
+    yield from (_classes(report), _confusions(report), _worst(report), _slices(report))
 
 
 def _classes(report: "Report") -> Section:
@@ -117,9 +125,9 @@ def _slices(report: "Report") -> Section:
     return Section(title, ("slice", "rows", "loss", *metrics), rows)
 
 
-def _notes(report: "Report") -> list[str]:
+def _notes(notes: Mapping[str, str]) -> list[str]:
     subjects: dict[str, list[str]] = {}
-    for subject, note in report.notes.items():
+    for subject, note in notes.items():
         subjects.setdefault(note, []).append(subject)
     return [f"{', '.join(names)}: {note}" for note, names in subjects.items()]
 

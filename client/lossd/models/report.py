@@ -88,9 +88,9 @@ class Report(Score):
         return data_frame(rows, columns=keys + figures).astype(dict.fromkeys(figures, float))
 
     def __str__(self) -> str:
-        return display.as_text(self)
+        return display.as_text(display.report_page(self))
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return display.as_html(self)
+        return display.as_html(display.report_page(self))

@@ -80,7 +80,7 @@ class _Composer:
         losses = LossTotals(int(count), finite_sum, finite_weight, int(infinite), infinite_weight)
         totals = self._totals(sums, group, histograms)
         (losses + LossTotals(finite_weight=totals.weight)).check_range()
-        found = _Findings(totals)
+        found = Findings(totals)
         for metric in self._metrics:
             found.add(metric)
 
@@ -135,7 +135,7 @@ class _Composer:
 
 
 @dataclass(slots=True)
-class _Findings:
+class Findings:
     totals: Totals
     values: dict[str, float | None] = field(default_factory=dict)
     intervals: dict[str, Interval] = field(default_factory=dict)

@@ -29,10 +29,9 @@ class Sums:
             groups.keys(records.label * classes + records.prediction, classes**2),
             [None, weight, records.weighted(records.cross_entropy)],
         )
-        bin_of = np.minimum((records.confidence * bins + _ROUNDING).astype(np.int64), bins - 1)
         self.bins = Tally.of(
             bins,
-            groups.keys(bin_of, bins),
+            groups.keys(bin_of(records.confidence, bins), bins),
             [None, weight, records.weighted(records.confidence), records.weighted(records.correct)],
         )
         terms = [term for pair in row_terms(scheme, records).values() for term in pair]
@@ -59,6 +58,11 @@ class Sums:
 
     def _parts(self) -> dict[str, Any]:
         return {name: part for name, part in vars(self).items() if part is not None}
+
+
+def bin_of(confidence: Array, bins: int) -> Array:
+    found: Array = np.minimum((confidence * bins + _ROUNDING).astype(np.int64), bins - 1)
+    return found
 
 
 def _losses(scheme: Scheme, records: Records, groups: Groups) -> Tally:

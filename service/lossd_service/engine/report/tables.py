@@ -22,10 +22,10 @@ def per_class(totals: Totals, most: int) -> PerClass:
         count=_counts(classes.rows),
         support=classes.support.tolist(),
         predicted=classes.predicted.tolist(),
-        precision=_defined(precision(classes)),
-        recall=_defined(recall(classes)),
+        precision=defined(precision(classes)),
+        recall=defined(recall(classes)),
         f1=f1(classes).tolist(),
-        cross_entropy=_defined(classes.cross_entropy / classes.support),
+        cross_entropy=defined(classes.cross_entropy / classes.support),
     )
 
 
@@ -53,8 +53,8 @@ def calibration(totals: Totals, most: int) -> Calibration:
         high=((kept + 1) / count).tolist(),
         count=_counts(bins.rows),
         weight=bins.weight.tolist(),
-        confidence=_defined(bins.confidence / bins.weight),
-        accuracy=_defined(bins.correct / bins.weight),
+        confidence=defined(bins.confidence / bins.weight),
+        accuracy=defined(bins.correct / bins.weight),
     )
 
 
@@ -73,7 +73,7 @@ def _counts(sums: Array) -> list[int]:
     return list(sums.astype(np.int64).tolist())
 
 
-def _defined(values: Array) -> list[float | None]:
+def defined(values: Array) -> list[float | None]:
     cells = values.astype(object)
     cells[np.isnan(values)] = None
     return list(cells.tolist())

@@ -14,16 +14,18 @@ from lossd_service.engine.report.totals import ClassTotals, Totals
 
 
 def metrics(scheme: Scheme) -> Iterator[Metric]:
-    yield Mean("accuracy", lambda rows: rows.correct, most=1, proportion=True)
+    share = partial(Mean, most=1, proportion=True, higher_is_better=True)
+    figure = partial(Figure, higher_is_better=True)
+    yield share("accuracy", lambda rows: rows.correct)
     for k in scheme.top_k:
-        yield Mean(f"top{k}_accuracy", partial(_in_top, k), most=1, proportion=True)
-    yield Figure("balanced_accuracy", lambda t: _mean(recall(t.classes)[t.classes.support > 0]))
-    yield Figure("macro_precision", lambda t: _mean(precision(t.averaged)))
-    yield Figure("macro_recall", lambda t: _mean(recall(t.averaged)))
-    yield Figure("macro_f1", lambda t: _mean(f1(t.averaged)))
-    yield Figure("weighted_f1", _weighted_f1)
-    yield Figure("mcc", _mcc)
-    yield Figure("kappa", _kappa)
+        yield share(f"top{k}_accuracy", partial(_in_top, k))
+    yield figure("balanced_accuracy", _balanced_accuracy, resampled=True)
+    yield figure("macro_precision", lambda t: _mean(precision(t.averaged)))
+    yield figure("macro_recall", lambda t: _mean(recall(t.averaged)))
+    yield figure("macro_f1", lambda t: _mean(f1(t.averaged)), resampled=True)
+    yield figure("weighted_f1", _weighted_f1)
+    yield figure("mcc", _mcc)
+    yield figure("kappa", _kappa)
 
 
 def precision(classes: ClassTotals) -> Array:
@@ -46,6 +48,10 @@ def _in_top(k: int, rows: Records) -> Array:
 def _mean(values: Array) -> float:
     """In which an undefined value counts as 0."""
     return float(np.fmax(values, 0).sum()) / len(values)
+
+
+def _balanced_accuracy(totals: Totals) -> float:
+    return _mean(recall(totals.classes)[totals.classes.support > 0])
 
 
 def _weighted_f1(totals: Totals) -> float:

@@ -1,6 +1,7 @@
 """Cross-entropy, and its other scales."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from lossd_service.engine.report.totals import Totals
 
 
 def metrics(scheme: Scheme) -> Iterator[Metric]:
-    yield Mean("cross_entropy", lambda rows: rows.cross_entropy)
-    yield Rescaled("perplexity", "cross_entropy", lambda loss: float(np.exp(loss)))
-    yield Figure("normalized_cross_entropy", _normalized)
+    loss: dict[str, Any] = {"higher_is_better": False, "depends_on": ("epsilon",)}
+    yield Mean("cross_entropy", lambda rows: rows.cross_entropy, **loss)
+    yield Rescaled("perplexity", "cross_entropy", lambda mean: float(np.exp(mean)), **loss)
+    yield Figure("normalized_cross_entropy", _normalized, **loss)
 
 
 def _normalized(totals: Totals) -> float:

@@ -19,24 +19,39 @@ from lossd_service.engine.similarities import Similarity
 def metrics(scheme: Scheme) -> Iterator[Metric]:
     if scheme.similarity is None:
         return
-    yield Mean("simloss", lambda rows: present(rows.simloss))
-    yield Mean("mistake_similarity", partial(_alike, scheme.similarity), most=1, of_mistakes=True)
+    yield Mean(
+        "simloss",
+        lambda rows: present(rows.simloss),
+        higher_is_better=False,
+        depends_on=("matrix", "epsilon"),
+    )
+    yield Mean(
+        "mistake_similarity",
+        partial(_alike, scheme.similarity),
+        most=1,
+        of_mistakes=True,
+        higher_is_better=True,
+        depends_on=("matrix",),
+    )
     kinship, furthest = scheme.kinship, scheme.class_count - 1
     distance = partial(_distance, kinship.places)
+    error = partial(Mean, higher_is_better=False, depends_on=("kinship",))
+    share = partial(Mean, most=1, proportion=True, higher_is_better=True, depends_on=("kinship",))
+    figure = partial(Figure, depends_on=("kinship",))
     if kinship.kind == "ordinal":
-        yield Mean("mae", distance, most=furthest)
-        yield Mean("mse", lambda rows: distance(rows) ** 2, most=furthest**2)
-        yield Mean("within_one", lambda rows: distance(rows) <= 1, most=1, proportion=True)
-        yield Figure("amae", _amae)
-        yield Figure("qwk", _qwk)
-        yield Mean("rps", lambda rows: present(rows.rps), most=1)
+        yield error("mae", distance, most=furthest)
+        yield error("mse", lambda rows: distance(rows) ** 2, most=furthest**2)
+        yield share("within_one", lambda rows: distance(rows) <= 1)
+        yield figure("amae", _amae, higher_is_better=False)
+        yield figure("qwk", _qwk, higher_is_better=True, resampled=True, reads=("mse",))
+        yield error("rps", lambda rows: present(rows.rps), most=1)
     if kinship.kind == "groups":
-        together = partial(Mean, values=lambda rows: distance(rows) == 0, most=1, proportion=True)
+        together = partial(share, values=lambda rows: distance(rows) == 0)
         yield together("superclass_accuracy")
         yield together("failed_superclass_accuracy", of_mistakes=True)
     if kinship.heights is not None:
         severity = partial(_meeting_height, kinship.places, kinship.heights)
-        yield Mean("mistake_severity", severity, of_mistakes=True)
+        yield error("mistake_severity", severity, of_mistakes=True)
 
 
 def _alike(similarity: Similarity, rows: Records) -> Array:

@@ -14,14 +14,16 @@ _ONE_CLASS = "Every label is the same class, so there is nothing to rank it agai
 
 
 def metrics(scheme: Scheme) -> Iterator[Metric]:
-    yield Mean("brier", lambda rows: rows.brier, most=2)
-    yield Figure("ece", lambda totals: float(_gaps(totals).sum()) / totals.weight)
-    yield Figure("mce", lambda totals: float(np.nanmax(_gaps(totals) / totals.bins.weight)))
+    yield Mean("brier", lambda rows: rows.brier, most=2, higher_is_better=False)
+    gap = partial(Figure, higher_is_better=False, depends_on=("bins",))
+    yield gap("ece", lambda totals: float(_gaps(totals).sum()) / totals.weight, resampled=True)
+    yield gap("mce", lambda totals: float(np.nanmax(_gaps(totals) / totals.bins.weight)))
+    area = partial(Figure, higher_is_better=True)
     if scheme.class_count == 2:
-        yield Figure("auroc", partial(_area, 0, _ONE_CLASS))
-        yield Figure("average_precision", partial(_area, 1, "No label is the positive class."))
+        yield area("auroc", partial(_area, 0, _ONE_CLASS))
+        yield area("average_precision", partial(_area, 1, "No label is the positive class."))
     elif scheme.options.auroc:
-        yield Figure("auroc", _macro_auroc)
+        yield area("auroc", _macro_auroc)
 
 
 def _gaps(totals: Totals) -> Array:
