@@ -16,6 +16,7 @@ Cells: TypeAlias = Any  # a pyarrow array
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?|nan)$"
 _LIST = r'(?s)^\s*\[[\s"]*[+-]?(\.?\d|inf|nan).*\]\s*$'  # as pandas writes a list into a cell
+_FLOATS = pa.float64(), pa.float32()
 
 
 class Fault(Exception):
@@ -133,11 +134,13 @@ def lenient_numbers(cells: Cells, decimal: str) -> Array | None:
     )
 
 
-def matrix(columns: Sequence[Array]) -> Array:
-    """Columns side by side. Arrow does this five times as fast as numpy."""
-    dtype = np.result_type(np.float32, *{column.dtype for column in columns})
-    arrays = [from_array(column.astype(dtype, copy=False)) for column in columns]
-    batch = pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
+def are_floats(cells: Cells) -> bool:
+    return not cells.null_count and cells.type in _FLOATS
+
+
+def matrix(columns: Sequence[Cells]) -> Array:
+    """Columns of floats side by side. Arrow does this five times as fast as numpy."""
+    batch = pa.RecordBatch.from_arrays(columns, [""] * len(columns))
     return np.asarray(batch.to_tensor(row_major=True).to_numpy())
 
 

@@ -73,7 +73,7 @@ class EntryFile:
         numeric = self._lists or [name for name in single if name not in others]
         if len(self._lists) > 1 or not numeric:
             raise InvalidInput(f"{table.name} must hold one array of numbers. {table.contents}")
-        values = np.concatenate([_side_by_side(piece, numeric) for piece in self._pieces])
+        values = np.concatenate([piece.matrix(numeric) for piece in self._pieces])
         classes = self._texts(named[0]) if named else None
         if self._what == "matrix" and table.named and not self._lists:
             values, classes = self._aligned(values, classes, numeric)
@@ -252,11 +252,6 @@ def _partition(texts: list[str]) -> list[int]:
 
 def _distinct(texts: list[str]) -> bool:
     return len(set(texts)) == len(texts)
-
-
-def _side_by_side(piece: Piece, columns: Sequence[str]) -> Array:
-    arrays = [piece.numbers(name) for name in columns]
-    return arrays[0] if arrays[0].ndim > 1 else cells.matrix(arrays)
 
 
 def _from_json(name: str, document: Any, what: str) -> Table:

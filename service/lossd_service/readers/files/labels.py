@@ -111,7 +111,7 @@ class LabelReader:
         return text if number is None else self._classes.get(str(number), number)
 
     def _one_hot(self, piece: Piece) -> Array:
-        rows = cells.matrix([piece.numbers(name) for name in self._columns])
+        rows = piece.matrix(self._columns)
         fine = ((rows == 1).sum(axis=1) == 1) & (np.count_nonzero(rows, axis=1) == 1)
         if not fine.all():
             raise InvalidInput(

@@ -34,8 +34,7 @@ def batches(shard: Shard, reading: Reading, map_: Map = map) -> Generator[Batch,
 
     def parsed(load: Callable[[], Piece]) -> tuple[Piece, Array]:
         piece = load()
-        columns = [piece.numbers(name) for name in scores]
-        return piece, cells.matrix(columns) if len(columns) > 1 else columns[0]
+        return piece, piece.matrix(scores)
 
     columns = needed(table, scores if shard.labels else scores + labels)
     numeric = set(scores) - {found[name] for name in reading.slices}

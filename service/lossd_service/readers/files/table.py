@@ -46,6 +46,20 @@ class Piece:
     def numbers(self, name: str) -> Array:
         return self.read(name, lambda column: cells.numbers(column, self.decimal))
 
+    def matrix(self, columns: Sequence[str]) -> Array:
+        """Several columns as (rows, columns); one as it is."""
+        if len(columns) == 1:
+            return self.numbers(columns[0])
+
+        def floats(name: str) -> Cells:
+            if cells.are_floats(column := self.columns[name]):
+                return column
+            if (values := self.numbers(name)).ndim > 1:
+                raise InvalidInput(f"{self.place(0)}: {brief(name)} holds a list, not a number.")
+            return cells.from_array(values.astype(np.float64, copy=False))
+
+        return cells.matrix([floats(name) for name in columns])
+
 
 @dataclass(frozen=True)
 class Column:
