@@ -56,15 +56,19 @@ class Operations:
         """`request` is one call or, for a batch, many. A `spool` keeps its memory in bounds."""
         if not self._release.alive:
             raise Unavailable("This client is closed; make a new one.")
-        room = (spool.collect, spool.reserve) if spool else (in_memory, lambda nbytes: None)
         try:
-            return cast(ResultT, HANDLERS[operation](self._context(*room), request))
+            return cast(ResultT, HANDLERS[operation](self.context(spool), request))
         except (torch.OutOfMemoryError, MemoryError):
             pass  # leaving the handler frees what the traceback holds
         if self.backend.device.type == "cuda":
             self.catalogue.unload()
             torch.cuda.empty_cache()
         raise Overloaded("lossd ran out of memory; try again shortly, or send less at once.")
+
+    def context(self, spool: Spool | None = None) -> Context:
+        if spool is None:
+            return self._context(in_memory, lambda nbytes: None)
+        return self._context(spool.collect, spool.reserve)
 
     def close(self) -> None:
         self.backend.close()

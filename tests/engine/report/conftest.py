@@ -5,7 +5,6 @@ from lossd import Client
 from lossd_service.engine import scores
 from lossd_service.engine.kernels.definition import TorchKernel
 from lossd_service.operations import Operations
-from lossd_service.readers.spool import in_memory
 from lossd_service.settings import Settings
 
 
@@ -25,4 +24,4 @@ def block_rows(monkeypatch):
 
 @pytest.fixture
 def context(embedded):
-    return embedded._transport._context(in_memory)
+    return embedded._transport.context()
