@@ -12,6 +12,8 @@ from lossd.api import runs as api
 from lossd.arguments import score_call, with_weights_in_order
 from lossd.calls import Call, make_call
 from lossd.exports import write_export
+from lossd.files import Paths, Progress, file_arguments
+from lossd.models.files import FileReport
 from lossd.models.registry import checked_name
 from lossd.models.report import Report
 from lossd.models.runs import BatchOptions, Receipt, RunInfo, RunSummary, checked_batch_id
@@ -43,6 +45,22 @@ class Runs:
 
     def get(self, name: str) -> "Run":
         return Run(self._transport, _ask(self._transport, api.GET_RUN, name))
+
+    def add_files(
+        self,
+        name: str,
+        path: Paths,
+        labels: Paths | None = None,
+        *,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> FileReport:
+        """`evaluate_file`, into a run that is created if need be. Returns the run's report.
+
+        Each file is one batch. A file whose bytes the run has had before changes nothing.
+        """
+        arguments = {**with_weights_in_order(options), **file_arguments(path, labels, progress)}
+        return _ask(self._transport, api.ADD_FILES, name, **arguments)
 
     def list(
         self,

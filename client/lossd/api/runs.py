@@ -1,7 +1,9 @@
 """The operations on runs."""
 
 from lossd.api import Operation
+from lossd.api.files import EVALUATE_FILE
 from lossd.models.base import Nothing, Options
+from lossd.models.files import FileOptions, FileReport
 from lossd.models.report import Report
 from lossd.models.runs import (
     BatchFilter,
@@ -46,6 +48,15 @@ ADD_BATCH = Operation(
     Receipt,
     "Scores a batch and stores it, wholly and once.",
     {"Two rows with ids": _ROWS},
+)
+ADD_FILES = Operation(
+    "add_files",
+    "PUT",
+    f"{_RUN}/files",
+    FileOptions,
+    FileReport,
+    "Adds each file to a run as a batch, once, and reports on the run. Creates the run if need be.",
+    EVALUATE_FILE.examples,
 )
 LIST_BATCHES = Operation(
     "list_batches", "GET", f"{_RUN}/batches", BatchFilter, BatchPage, "The batches that a run has."

@@ -2,7 +2,7 @@
 
 import typer
 
-from lossd_service.cli import registry, score, serve, terminal
+from lossd_service.cli import registry, runs, score, serve, terminal
 
 # Help is plain text, since loading Rich would double the time that it takes.
 app = typer.Typer(
@@ -12,6 +12,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(score.score)
+app.add_typer(runs.runs, name="runs")
 app.add_typer(registry.similarities, name="similarities")
 app.add_typer(registry.weights, name="weights")
 app.command()(serve.serve)

@@ -1,6 +1,7 @@
 """`lossd score`"""
 
 import glob
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,6 +57,9 @@ def score(
     check_input: Annotated[
         bool | None, Option(" /--no-check-input", help="Accept scores that belie their kind.")
     ] = None,
+    run: Annotated[
+        str | None, _text("NAME", "Add the files to this run, and report on all of it.")
+    ] = None,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,
@@ -76,9 +80,10 @@ def score(
     total = FileBytes(paths + label_paths).size
     with (
         terminal.progress("Uploading" if url else "Reading", total) as advance,
-        connect(url, data_dir) as client,
+        connect(url, data_dir, stores=run is not None) as client,
     ):
-        report = client.evaluate_file(paths, label_paths or None, progress=advance, **options)
+        evaluate = client.evaluate_file if run is None else partial(client.runs.add_files, run)
+        report = evaluate(paths, label_paths or None, progress=advance, **options)
     if as_json:
         print_json(as_data(report))
     else:

@@ -1,6 +1,6 @@
 """`evaluate_file`: any number of files as one job."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -18,38 +18,71 @@ from lossd_service.operations.evaluation import Evaluation
 from lossd_service.operations.unstored import with_ordinal
 from lossd_service.readers.files.batch import Batch, in_flags
 from lossd_service.readers.files.settle import settle
-from lossd_service.readers.files.shard import open_shard
+from lossd_service.readers.files.shard import Shard, open_shard
+from lossd_service.readers.files.source import Source
 from lossd_service.readers.files.stream import batches
 from lossd_service.readers.files.upload import sources_in
 
 _READER_BYTES = 64 << 20  # however small the upload, since it may be compressed
 
 
+class FileJob:
+    """A request's files, all to be read as the first one is.
+
+    Where the request does not say, a run's options and `classes` settle the reading.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        call: Call[FileOptions],
+        of_run: EvaluateOptions | None = None,
+        classes: Sequence[Name] | None = None,
+    ) -> None:
+        context.reserve(_READER_BYTES)
+        self._map = context.backend.map
+        sources = sources_in(call, context.reserve)
+        opened = ((pair, open_shard(*pair, call.options, context.settings)) for pair in sources)
+        shards = ((pair, shard) for pair, shard in opened if shard.has_rows)
+        if (first := next(shards, None)) is None:
+            raise InvalidInput(f"{sources[0][0].name} has no rows.")
+        self._shards, self.first = chain([first], shards), first[1]
+        self.call = _over(stated := self.first.stated, call)
+        options = self.call.options
+        if of_run is not None:
+            unsaid = EvaluateOptions.model_fields.keys() - options.model_fields_set - {"classes"}
+            options = options.model_copy(update={name: getattr(of_run, name) for name in unsaid})
+            self.call, classes = replace(self.call, options=options), classes or of_run.classes
+        classes = classes or _classes_of_entries(context, options)
+        self.reading = settle(self.first, options, options, classes)
+        self.read = [*self.first.describe(len(sources)), *self.reading.describe()]
+        if stated:
+            self.read.append(f"options in the file: {listing(stated)}")
+
+    def shards(self) -> Iterator[tuple[tuple[Source, Source | None], Shard]]:
+        """Those that have rows, once."""
+        for sources, shard in self._shards:
+            if shard.stated != self.first.stated:
+                raise InvalidInput(
+                    f"{shard.scores.name} states other classes or options than "
+                    f"{self.first.scores.name}."
+                )
+            yield sources, shard
+
+    def batches(self, shard: Shard) -> Generator[Batch, None, None]:
+        return batches(shard, self.reading, self._map)
+
+
 def evaluate_file(context: Context, call: Call[FileOptions]) -> FileReport:
-    context.reserve(_READER_BYTES)
-    sources = sources_in(call, context.reserve)
-    opened = (open_shard(*pair, call.options, context.settings) for pair in sources)
-    shards = (shard for shard in opened if shard.has_rows)
-    if (first := next(shards, None)) is None:
-        raise InvalidInput(f"{sources[0][0].name} has no rows.")
-    stated = first.stated
-    job = _over(stated, call)
-    reading = settle(first, job.options, job.options, _classes_of_entries(context, job.options))
-    read = [*first.describe(len(sources)), *reading.describe()]
-    if stated:
-        read.append(f"options in the file: {listing(stated)}")
+    job = FileJob(context, call)
 
     def stream() -> Generator[Batch, None, None]:
-        for shard in chain([first], shards):
-            if shard.stated != stated:
-                raise InvalidInput(
-                    f"{shard.scores.name} states other classes or options than {first.scores.name}."
-                )
-            yield from batches(shard, reading, context.backend.map)
+        for _, shard in job.shards():
+            yield from job.batches(shard)
 
     with closing(stream()) as every:
-        report = _evaluate(context, job, every)
-    return FileReport.model_construct(**dict(report), read=read)
+        report = _evaluate(context, job.call, every)
+    return FileReport.model_construct(**dict(report), read=job.read)
 
 
 def _evaluate(context: Context, job: Call[FileOptions], every: Iterable[Batch]) -> Report:

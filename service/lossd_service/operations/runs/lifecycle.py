@@ -28,7 +28,14 @@ from lossd_service.store.runs.tables import Head, StoredRun
 
 
 def create_run(context: Context, call: Call[RunOptions]) -> RunInfo:
-    name, options, values = checked_name(call.address["name"]), call.options, None
+    name = checked_name(call.address["name"])
+    ensure_run(context, name, call)
+    with viewing(context, name) as [view]:
+        return _info(context, view)
+
+
+def ensure_run(context: Context, name: str, call: Call[RunOptions]) -> StoredRun:
+    options, values = call.options, None
     if (weights := call.tensors.get("weights")) is not None:
         context.settings.enforce("max_classes", weights.size, "class weights")
         values = checked_weights(weights).tolist()
@@ -39,9 +46,10 @@ def create_run(context: Context, call: Call[RunOptions]) -> RunInfo:
     with suppress(sa.exc.IntegrityError), context.database.writing() as connection:
         if tables.find(connection, name) is None:
             tables.insert(connection, name, options.model_copy(update=versions), values)
-    with viewing(context, name) as [view]:
-        _check_same(view.run, options, values)
-        return _info(context, view)
+    with context.database.reading() as connection:
+        run = tables.get(connection, name)
+    _check_same(run, options, values)
+    return run
 
 
 def get_run(context: Context, call: Call[Options]) -> RunInfo:
