@@ -7,7 +7,15 @@ from pydantic import AfterValidator, Field
 from lossd import display
 from lossd.models.base import Number, Result
 from lossd.models.scoring import Score
-from lossd.models.tables import Calibration, Confusions, PerClass, Worst, data_frame
+from lossd.models.tables import (
+    Calibration,
+    ClassOrder,
+    Confusions,
+    LossHistogram,
+    PerClass,
+    Worst,
+    data_frame,
+)
 from lossd.tags import slice_value
 
 
@@ -50,6 +58,10 @@ class Report(Score):
     confusions: Confusions
     calibration: Calibration
     worst: Worst
+    loss_histogram: LossHistogram | None = None
+    """Null in the report of a slice."""
+    class_order: ClassOrder | None = None
+    """For a heat map. Null without a similarity, above 128 classes, and for a slice."""
     repeats: int = 0
     """In a run's report, the rows that were dropped because the run had their ids."""
     slice_name: str | None = None

@@ -88,3 +88,24 @@ class Worst(Table):
     label: list[Name]
     prediction: list[Name]
     confidence: list[float]
+
+
+class LossHistogram(Table):
+    """The bins of the rows' losses that are not empty: six to a decade, from 0.0001 to a million.
+
+    One more bin takes all that is lower, one all that is higher, and one the infinite losses.
+    """
+
+    low: list[Number]
+    high: list[Number]
+    count: list[int]
+    mistakes: list[int]
+    """Those of the rows that were predicted wrongly."""
+
+
+class ClassOrder(Table):
+    """The classes that occur, with those that the similarity finds alike side by side."""
+
+    label: list[Name]
+    group: list[Name | None]
+    """Where the similarity was made from groups."""

@@ -87,7 +87,7 @@ class Catalogue:
             return self.store.content("similarities", summary.ref).definition
 
         key = summary.content_hash, "kinship"
-        kinship = self.cache.get(key, lambda: build_kinship(summary, definition))
+        kinship = self.cache.get(key, lambda: build_kinship(summary, definition, entry.value))
         order = entry.order_of(classes) if classes else None
         return kinship if order is None else kinship.reordered(order)
 

@@ -13,6 +13,7 @@ from lossd_service.engine.report.histograms import Histograms
 from lossd_service.engine.report.metrics import means_of, metrics_of
 from lossd_service.engine.report.metrics.kinds import Figure, Mean, Metric, Rescaled, Undefined
 from lossd_service.engine.report.scheme import Scheme
+from lossd_service.engine.report.spread import loss_histogram
 from lossd_service.engine.report.summary import Summary
 from lossd_service.engine.report.sums import Sums
 from lossd_service.engine.report.totals import Bins, Cells, Totals
@@ -97,6 +98,9 @@ class _Composer:
             notes["per_class"] = f"Holds the {len(per_class):,} commonest of {occurring:,} classes."
         if 0 < len(confusions) < confusion_count:
             notes["confusions"] = f"Holds the {len(confusions):,} largest of {confusion_count:,}."
+        if sums.spread is not None:  # all rows, and not a slice
+            fields["loss_histogram"] = loss_histogram(sums.spread)
+            fields["class_order"] = tables.class_order(totals)
         return Report(
             loss=losses.sum if scheme.options.reduction == "sum" else losses.mean,
             count=losses.count,

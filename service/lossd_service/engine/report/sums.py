@@ -11,6 +11,7 @@ from lossd_service.engine.report.moments import Moments
 from lossd_service.engine.report.ranking import Ranking
 from lossd_service.engine.report.records import Records
 from lossd_service.engine.report.scheme import Scheme
+from lossd_service.engine.report.spread import spread_of
 from lossd_service.engine.report.tally import Groups, Tally, prefixed, under
 from lossd_service.engine.report.worst import WorstRows
 
@@ -39,6 +40,7 @@ class Sums:
         most = scheme.options.worst
         most = most if groups.codes is None else min(most, _MOST_WORST_IN_A_SLICE)
         self.worst = WorstRows(most, records, groups)
+        self.spread = spread_of(records) if groups.codes is None else None
         ranked = classes == 2 and scheme.keeps_log_odds
         self.ranking = Ranking(records, groups) if ranked else None
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from lossd.models.tables import Calibration, Confusions, PerClass, Worst
+from lossd.models.tables import Calibration, ClassOrder, Confusions, PerClass, Worst
+from lossd.seriation import MOST_MAPPED
 from lossd.tensors import Array
 from lossd_service.engine.report.metrics.agreement import f1, precision, recall
 from lossd_service.engine.report.scheme import Scheme
@@ -41,6 +42,14 @@ def confusions(totals: Totals, most: int) -> tuple[Confusions, int]:
         weight=cells.weight[kept].tolist(),
     )
     return table, len(every)
+
+
+def class_order(totals: Totals) -> ClassOrder | None:
+    kinship, columns = totals.scheme.kinship, totals.classes.column
+    if not len(kinship.places) or len(columns) > MOST_MAPPED:
+        return None
+    columns = columns[np.argsort(kinship.places[columns], kind="stable")]
+    return ClassOrder(label=totals.scheme.names(columns), group=kinship.groups_of(columns))
 
 
 def calibration(totals: Totals, most: int) -> Calibration:
