@@ -10,6 +10,7 @@ from lossd.errors import (
     Unauthorized,
     Unavailable,
 )
+from lossd.models.comparison import Comparison
 from lossd.models.evaluation import EvaluateOptions
 from lossd.models.files import FileOptions, FileReport
 from lossd.models.registry import Entry, EntrySummary
@@ -20,6 +21,7 @@ from lossd.runs import Run
 
 __all__ = [
     "Client",
+    "Comparison",
     "Conflict",
     "Entry",
     "EntrySummary",

@@ -9,10 +9,12 @@ from typing import Any, Literal
 
 from lossd.api import Operation, ResultT
 from lossd.api import runs as api
+from lossd.api.comparison import COMPARE_RUNS
 from lossd.arguments import score_call, with_weights_in_order
 from lossd.calls import Call, make_call
 from lossd.exports import write_export
 from lossd.files import Paths, Progress, file_arguments
+from lossd.models.comparison import Comparison
 from lossd.models.files import FileReport
 from lossd.models.registry import checked_name
 from lossd.models.report import Report
@@ -81,6 +83,12 @@ class Runs:
             if page.next is None:
                 return runs
             wanted["after"] = page.next
+
+    def compare(self, baseline: "str | Run", candidate: "str | Run", **options: Any) -> Comparison:
+        """How the candidate differs from the baseline. `CompareOptions` describes the options."""
+        a, b = (checked_name(r.name if isinstance(r, Run) else r) for r in (baseline, candidate))
+        call = make_call(COMPARE_RUNS.options, options).at(baseline=a, candidate=b)
+        return self._transport.call(COMPARE_RUNS, call)
 
     def delete(self, name: str) -> None:
         """Deletes a run with its rows."""

@@ -2,7 +2,7 @@
 
 import typer
 
-from lossd_service.cli import registry, runs, score, serve, terminal
+from lossd_service.cli import compare, registry, runs, score, serve, terminal
 
 # Help is plain text, since loading Rich would double the time that it takes.
 app = typer.Typer(
@@ -15,6 +15,7 @@ app.command()(score.score)
 app.add_typer(runs.runs, name="runs")
 app.add_typer(registry.similarities, name="similarities")
 app.add_typer(registry.weights, name="weights")
+app.command()(compare.compare)
 app.command()(serve.serve)
 
 

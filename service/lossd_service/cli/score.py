@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from lossd_service.cli import terminal
+from lossd_service.cli.gates import Require, enforce
 from lossd_service.cli.shared import AsJson, DataDir, Url, as_data, connect, listed, print_json
 
 _LISTS = "label_columns", "score_columns", "classes"
@@ -60,6 +61,7 @@ def score(
     run: Annotated[
         str | None, _text("NAME", "Add the files to this run, and report on all of it.")
     ] = None,
+    require: Require = None,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,
@@ -70,12 +72,14 @@ def score(
     as what; where there are two readings, an error names the option that settles it.
     """
     from lossd.files import FileBytes
+    from lossd.gates import Gates
     from lossd.models.files import FileOptions
 
     given = {k: v for k, v in context.params.items() if v is not None and v != ()}
     options = {k: listed(v) if k in _LISTS else v for k, v in given.items()}
     options = {name: value for name, value in options.items() if name in FileOptions.model_fields}
     FileOptions.parse(options)  # a mistake shows before torch has loaded
+    gates = Gates(require or ())
     paths, label_paths = _expanded(files), _expanded(labels or [])
     total = FileBytes(paths + label_paths).size
     with (
@@ -88,6 +92,7 @@ def score(
         print_json(as_data(report))
     else:
         terminal.show(str(report))
+    enforce(gates.failures(report))
 
 
 def _expanded(names: list[str]) -> list[str]:

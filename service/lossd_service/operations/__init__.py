@@ -16,7 +16,7 @@ from lossd.errors import LossdError, Unavailable
 from lossd_service.engine.backend import Backend, choose_kernel
 from lossd_service.engine.kernels.rows import Kernel
 from lossd_service.errors import Overloaded
-from lossd_service.operations import evaluation, files, registry, runs, scoring
+from lossd_service.operations import comparison, evaluation, files, registry, runs, scoring
 from lossd_service.operations.catalogue import Catalogue
 from lossd_service.operations.context import Context
 from lossd_service.readers.spool import Spool, in_memory
@@ -26,7 +26,12 @@ from lossd_service.store.entries import EntryStore
 from lossd_service.store.runs.ids import IdIndexes
 
 HANDLERS = (
-    scoring.HANDLERS | evaluation.HANDLERS | files.HANDLERS | registry.HANDLERS | runs.HANDLERS
+    scoring.HANDLERS
+    | evaluation.HANDLERS
+    | files.HANDLERS
+    | registry.HANDLERS
+    | runs.HANDLERS
+    | comparison.HANDLERS
 )
 
 

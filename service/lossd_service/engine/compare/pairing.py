@@ -1,0 +1,121 @@
+"""Finding each of the baseline's rows among the candidate's, in bounded memory."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby
+from typing import IO, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lossd.tensors import Array
+from lossd_service.engine.compare import loops
+from lossd_service.engine.compare.rows import Rows
+
+Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+Scratch: TypeAlias = Callable[[], IO[bytes]]  # an empty file, which its maker closes
+
+_ROWS_IN_A_PART = 1 << 16
+_MOST_PARTS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Whole samples. `pairs` holds the same rows twice, the baseline's first; `alone` the rest."""
+
+    pairs: tuple[Rows, Rows] | None
+    alone: tuple[Rows | None, Rows | None] = (None, None)
+
+
+class _Cursor:
+    def __init__(self, pieces: Iterator[Rows]) -> None:
+        self._pieces = pieces
+        self.ahead = next(pieces, None)
+
+    def skip(self, count: int) -> None:
+        assert self.ahead is not None
+        self.ahead = self.ahead[count:] if count < len(self.ahead) else next(self._pieces, None)
+
+    def rest(self) -> Iterator[Rows]:
+        return chain([self.ahead] if self.ahead else [], self._pieces)
+
+
+def by_order(baseline: Iterator[Rows], candidate: Iterator[Rows]) -> Iterator[Callable[[], Piece]]:
+    """For runs of one length. Pieces come as work still to do, for any thread."""
+    return _in_step((_Cursor(baseline), _Cursor(candidate)), same=())
+
+
+def by_id(
+    baseline: Iterator[Rows], candidate: Iterator[Rows], rows: int, each: Map, scratch: Scratch
+) -> Iterator[Callable[[], Piece]]:
+    """While the runs list the same ids, they are read side by side. The rest of each is then
+    dealt by id into parts, small enough to join in the processor's cache."""
+    cursors = _Cursor(baseline), _Cursor(candidate)
+    yield from _in_step(cursors, same=("key", "check"))
+    if any(cursor.ahead for cursor in cursors):
+        parts = min(rows // _ROWS_IN_A_PART + 1, _MOST_PARTS)
+        ours, theirs = (_Shelf(scratch(), parts, cursor.rest(), each) for cursor in cursors)
+        for part in range(parts):
+            yield partial(_joined, ours, theirs, part)
+
+
+def _in_step(
+    cursors: tuple[_Cursor, _Cursor], same: Iterable[str]
+) -> Iterator[Callable[[], Piece]]:
+    while (ours := cursors[0].ahead) and (theirs := cursors[1].ahead):
+        count = min(len(ours), len(theirs))
+        ours, theirs = ours[:count], theirs[:count]
+        if not all(np.array_equal(ours.column(name), theirs.column(name)) for name in same):
+            return
+        yield partial(Piece, (ours, theirs))
+        for cursor in cursors:
+            cursor.skip(count)
+
+
+class _Dealt(NamedTuple):
+    dtype: np.dtype[Any]
+    bounds: Array  # where in the file each part starts, and the last one ends
+
+
+class _Shelf:
+    """One run's rows in a file, to be read a part at a time."""
+
+    def __init__(self, file: IO[bytes], parts: int, pieces: Iterator[Rows], each: Map) -> None:
+        self._file, self._parts, self._lock = file, parts, threading.Lock()
+        self._dealt = list(each(self._deal, pieces))
+
+    def _deal(self, rows: Rows) -> _Dealt:
+        part = loops.scatter(rows.columns["key"], self._parts)
+        packed = rows.packed().take(part.astype(np.uint8).argsort(kind="stable"))
+        ends = np.bincount(part, minlength=self._parts).cumsum() * packed.itemsize
+        with self._lock:
+            start = self._file.tell()
+            self._file.write(packed.view(np.uint8).data)
+        return _Dealt(packed.dtype, start + np.append(0, ends))
+
+    def part(self, part: int) -> Rows | None:
+        found = []
+        for dtype, alike in groupby(self._dealt, lambda dealt: dealt.dtype):
+            spans = [dealt.bounds[part : part + 2].tolist() for dealt in alike]
+            with self._lock:
+                data = [self._read(start, stop) for start, stop in spans]
+            found.append(Rows.unpacked(np.frombuffer(b"".join(data), dtype)))
+        return Rows.joined(found) if found else None
+
+    def _read(self, start: int, stop: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(stop - start)
+
+
+def _joined(baseline: _Shelf, candidate: _Shelf, part: int) -> Piece:
+    ours, theirs = baseline.part(part), candidate.part(part)
+    if not (ours and theirs):
+        return Piece(None, (ours, theirs))
+    keys = (rows.column(name) for rows in (ours, theirs) for name in ("key", "check"))
+    partner = loops.partners(*keys)
+    if (found := partner >= 0).all() and len(ours) == len(theirs):
+        return Piece((ours, theirs[partner]))
+    left = np.ones(len(theirs), bool)
+    left[partner[found]] = False
+    return Piece((ours[found], theirs[partner[found]]), (ours[~found], theirs[left]))

@@ -1,0 +1,57 @@
+"""`compare`, of two stored runs."""
+
+import tempfile
+from contextlib import ExitStack
+from typing import IO
+
+from lossd.api import comparison as api
+from lossd.calls import Call
+from lossd.errors import InvalidInput, Unavailable
+from lossd.models.comparison import CompareOptions, Comparison
+from lossd_service.engine.compare.comparison import compare, memory_needed
+from lossd_service.engine.compare.sides import Matrix, Side
+from lossd_service.operations.context import Context, handles
+from lossd_service.operations.runs.views import RunView, viewing
+
+_SCRATCH_IN_MEMORY = 32 << 20
+
+
+def compare_runs(context: Context, call: Call[CompareOptions]) -> Comparison:
+    names = call.address["baseline"], call.address["candidate"]
+    directory = str(context.database.data_dir)
+    try:
+        with viewing(context, *names) as views, ExitStack() as files:
+
+            def scratch() -> IO[bytes]:
+                return files.enter_context(
+                    tempfile.SpooledTemporaryFile(_SCRATCH_IN_MEMORY, dir=directory)
+                )
+
+            baseline, candidate = (_side(context, view) for view in views)
+            context.reserve(sum(map(memory_needed, (baseline, candidate))))
+            return compare(baseline, candidate, call.options, context.backend.map, scratch)
+    except OSError as error:
+        raise Unavailable(f"Cannot sort the runs' rows on disk: {error.strerror}.") from error
+
+
+def _side(context: Context, view: RunView) -> Side:
+    if not view.count:
+        raise InvalidInput(f"Run {view.name!r} has no rows to compare.")
+    matrix = None
+    if reference := view.scheme.similarity_ref:
+        entry = context.catalogue.similarity(reference)
+        matrix = Matrix(entry.summary.content_hash, by_name=entry.classes is not None)
+    chunks = view.chunks if view.keeps_rows else None
+    return Side(
+        view.name,
+        view.scheme,
+        view.count,
+        view.has_ids,
+        view.slice_names,
+        matrix,
+        view.summary,
+        chunks,
+    )
+
+
+HANDLERS = handles(api.COMPARE_RUNS, compare_runs)
