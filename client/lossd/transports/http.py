@@ -1,6 +1,7 @@
 """Calls over HTTP, with arrays streamed as safetensors."""
 
 import ssl
+import weakref
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any
@@ -40,14 +41,14 @@ class HttpTransport:
         self._extensions = {"timeout": waits.as_dict()}
         # Not an httpx.Client, whose cookies and redirects would be a tenth of a small call.
         self._http = httpx.HTTPTransport(verify=_trust(base, link.ca_file), proxy=_proxy(base))
-        self._closed = False
+        self._close = weakref.finalize(self, self._http.close)  # few callers close a client
 
     def call(
         self,
         operation: Operation[OptionsT, ResultT],
         request: Call[OptionsT] | list[Call[OptionsT]],
     ) -> ResultT:
-        if self._closed:
+        if not self._close.alive:
             raise Unavailable("This client is closed; make a new one.")
         path, headers = operation.path, self._headers
         content: wire.Body | bytes | None = None
@@ -77,8 +78,7 @@ class HttpTransport:
         return with_retries(partial(self._attempt, operation, prepared), self._retries)
 
     def close(self) -> None:
-        self._closed = True
-        self._http.close()
+        self._close()
 
     def _attempt(self, operation: Operation[Any, ResultT], request: httpx.Request) -> ResultT:
         repeatable = operation.repeatable
