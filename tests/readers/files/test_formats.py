@@ -197,6 +197,14 @@ def test_compressed_files_are_bounded(data):
                 client.evaluate_file(path)
 
 
+def test_one_long_text_is_not_unpacked_for_every_row(embedded):
+    text = pa.DictionaryArray.from_arrays([0] * 1000, ["x" * 900_000])
+    table = pa.table({"label": [0] * 1000, "p": [0.25] * 1000, "text": text})
+    pq.write_table(table, "a.parquet", store_schema=False)
+    with pytest.raises(TooLarge, match="900,000,000 bytes"):
+        embedded.evaluate_file("a.parquet")
+
+
 def test_a_reading_applies_to_row_groups_elsewhere(data):
     data.frame().to_parquet("a.parquet", row_group_size=70)
     source, options = Source("a.parquet", partial(Path("a.parquet").open, "rb")), FileOptions()

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lossd.errors import brief
+from lossd.errors import TooLarge, brief
 from lossd.tensors import Array, widen
 from lossd_service.readers.files.names import tidy
 
@@ -16,6 +16,9 @@ Cells: TypeAlias = Any  # a pyarrow array
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?|nan)$"
 _LIST = r'(?s)^\s*\[[\s"]*[+-]?(\.?\d|inf|nan).*\]\s*$'  # as pandas writes a list into a cell
+UNREADABLE = pa.ArrowException, UnicodeDecodeError
+_TEXTS = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
+_MOST_TEXT_BYTES = 256 << 20
 _FLOATS = pa.float64(), pa.float32()
 
 
@@ -54,7 +57,13 @@ def plain(cells: Cells) -> Cells:
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     if isinstance(cells, pa.ExtensionArray):
         cells = cells.storage
-    return cells.dictionary_decode() if isinstance(cells, pa.DictionaryArray) else cells
+    if not isinstance(cells, pa.DictionaryArray):
+        return cells
+    if cells.dictionary.type in _TEXTS:
+        lengths = pc.binary_length(cells.dictionary).take(cells.indices)
+        if (nbytes := pc.sum(lengths).as_py() or 0) > _MOST_TEXT_BYTES:
+            raise TooLarge(f"{len(cells):,} cells of a column unpack to {nbytes:,} bytes of text.")
+    return cells.dictionary_decode()
 
 
 def is_numeric(cells: Cells) -> bool:
@@ -65,7 +74,7 @@ def is_numeric(cells: Cells) -> bool:
 def is_list(cells: Cells) -> bool:
     if isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         return True
-    if cells.type not in (pa.string(), pa.large_string(), pa.binary()):
+    if cells.type not in _TEXTS:
         return False
     return bool(_mask(pc.match_substring_regex(cells[:8], _LIST, ignore_case=True)).any())
 
@@ -126,7 +135,7 @@ def lenient_numbers(cells: Cells, decimal: str) -> Array | None:
         return _values(floats.fill_null(np.nan) if floats.null_count else floats)
     try:
         strings = text(cells)
-    except (Fault, pa.ArrowException):
+    except (Fault, *UNREADABLE):
         return None
     values, fine = _parsed(strings, decimal)
     return (

@@ -74,6 +74,7 @@ class EntryFile:
         if len(self._lists) > 1 or not numeric:
             raise InvalidInput(f"{table.name} must hold one array of numbers. {table.contents}")
         values = np.concatenate([piece.matrix(numeric) for piece in self._pieces])
+        values = values.reshape(len(values), -1)
         classes = self._texts(named[0]) if named else None
         if self._what == "matrix" and table.named and not self._lists:
             values, classes = self._aligned(values, classes, numeric)
@@ -91,8 +92,8 @@ class EntryFile:
         return self._defined([values[at] for at in order], classes)
 
     def edges(self) -> Defined:
-        if self._lists:
-            pairs = self._pieces[0].columns[self._lists[0]].to_pylist()
+        if self._names == self._lists:
+            pairs = [p for piece in self._pieces for p in piece.columns[self._names[0]].to_pylist()]
             return self._defined(pairs, None)
         by_key = {names.key(name): name for name in self._names}
         columns = [by_key[key] for key in ("parent", "child") if key in by_key]

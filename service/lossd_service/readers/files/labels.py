@@ -54,7 +54,9 @@ class LabelValues:
     def first(self) -> set[str]:
         """Those in the first rows."""
         sample = self._table.columns[self._column].sample
-        with suppress(cells.Fault):  # reported with its line once the rows are read
+        with suppress(
+            cells.Fault, *cells.UNREADABLE
+        ):  # reported with its line once the rows are read
             return self._spelled(cells.coded(sample)[1]) if self._plain else set()
         return set()
 

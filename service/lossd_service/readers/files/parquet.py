@@ -22,8 +22,7 @@ class ParquetTable(Table):
     def __init__(self, source: Source, settings: Settings, row_groups: range | None = None) -> None:
         self._source = source
         with source.opened() as file:
-            parquet = _open(file, None)
-            self._metadata = metadata = parquet.metadata
+            self._metadata = metadata = pyarrow.parquet.read_metadata(file)
             groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
             self._groups = range(len(groups)) if row_groups is None else row_groups
             self._start = sum(group.num_rows for group in groups[: self._groups.start])
@@ -33,6 +32,8 @@ class ParquetTable(Table):
             total = sum(size for size, _ in sizes)
             settings.enforce("max_unpacked_bytes", total, f"bytes in {source.name}")
             self._piece_rows = min(PIECE_BYTES // (row_bytes + 1) + 1, _MOST_PIECE_ROWS)
+            self._coded = _coded_text(groups)
+            parquet = self._open(file)
             batches = self._batches(parquet, min(self._piece_rows, SAMPLE_ROWS), None)
             first = next(batches, None) or parquet.schema_arrow.empty_table()
         leaves = list(_leaves(first))
@@ -45,7 +46,7 @@ class ParquetTable(Table):
         roots = list(dict.fromkeys(self._roots[name] for name in columns))
         start = self._start
         with self._source.opened() as file:
-            for batch in self._batches(_open(file, self._metadata), self._piece_rows, roots):
+            for batch in self._batches(self._open(file), self._piece_rows, roots):
                 found = {name: column for _, name, column in _leaves(batch)}
                 yield ready(Piece({n: found[n] for n in columns}, by_row(self.name, start)))
                 start += len(batch)
@@ -54,11 +55,22 @@ class ParquetTable(Table):
         for group in self._groups:  # one at a time, or Arrow keeps those that it has been through
             yield from parquet.iter_batches(rows, [group], roots)
 
+    def _open(self, file: IO[bytes]) -> Any:
+        return pyarrow.parquet.ParquetFile(
+            file,
+            metadata=self._metadata,
+            read_dictionary=self._coded,
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,
+        )
 
-def _open(file: IO[bytes], metadata: Any) -> Any:
-    return pyarrow.parquet.ParquetFile(
-        file, metadata=metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
-    )
+
+def _coded_text(groups: Sequence[Any]) -> list[str]:
+    """Columns that may repeat one long text. They stay coded until their size is known."""
+    chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+    texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
+    deltas = {c.path_in_schema for c in texts if any("DELTA" in name for name in c.encodings)}
+    return sorted({c.path_in_schema for c in texts if c.has_dictionary_page} - deltas)
 
 
 def _unpacked_bytes(group: Any) -> int:

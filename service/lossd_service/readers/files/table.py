@@ -42,6 +42,9 @@ class Piece:
         except Fault as fault:
             where = self.place(fault.offset)
             raise InvalidInput(f"{where}: {brief(name)} {fault.cause}.") from None
+        except cells.UNREADABLE as error:
+            where = self.place(0)
+            raise InvalidInput(f"{where} or later: {brief(name)} is damaged.") from error
 
     def numbers(self, name: str) -> Array:
         return self.read(name, lambda column: cells.numbers(column, self.decimal))
