@@ -31,7 +31,9 @@ class ParquetTable(Table):
             settings.enforce("max_row_bytes", row_bytes, f"bytes in a row of {source.name}")
             total = sum(size for size, _ in sizes)
             settings.enforce("max_unpacked_bytes", total, f"bytes in {source.name}")
-            self._piece_rows = min(PIECE_BYTES // (row_bytes + 1) + 1, _MOST_PIECE_ROWS)
+            # Arrow itself holds a few MB for each column, so pieces are small unless rows are long.
+            fitting = PIECE_BYTES // (row_bytes + 1) + 1
+            self._piece_rows = min(max(fitting // 2, min(fitting, 1024)), _MOST_PIECE_ROWS)
             self._coded = _coded_text(groups)
             parquet = self._open(file)
             batches = self._batches(parquet, min(self._piece_rows, SAMPLE_ROWS), None)
@@ -53,7 +55,9 @@ class ParquetTable(Table):
 
     def _batches(self, parquet: Any, rows: int, roots: list[str] | None) -> Iterator[Any]:
         for group in self._groups:  # one at a time, or Arrow keeps those that it has been through
-            yield from parquet.iter_batches(rows, [group], roots)
+            pa.default_memory_pool().release_unused()
+            # Each of Arrow's threads would keep a heap of its own.
+            yield from parquet.iter_batches(rows, [group], roots, use_threads=False)
 
     def _open(self, file: IO[bytes]) -> Any:
         return pyarrow.parquet.ParquetFile(
