@@ -14,7 +14,7 @@ _MOST_ROWS = 12
 _MOST_MISTAKES = 5
 _LONGEST_NAME = 40
 _NAME_COLUMNS = {"metric", "class", "label", "prediction", "id", "slice", "was", "now"}
-_NAME_COLUMNS |= {"baseline label", "candidate label"}
+_NAME_COLUMNS |= {"baseline label", "candidate label", "similarity"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +90,8 @@ def _sections(report: "Report") -> Iterator[Section]:
     ranges = {name: f"{number(i.low)} to {number(i.high)}" for name, i in report.intervals.items()}
     metrics = [(name, value, ranges.get(name, "")) for name, value in report.metrics.items()]
     yield Section("Metrics", ("metric", "value", "95% interval"), metrics)
+    swept = [(each.similarity, each.change, each.loss) for each in report.simlosses]
+    yield Section("SimLoss by similarity", ("similarity", "with", "loss"), swept)
     yield from (_classes(report), _confusions(report), _worst(report), _slices(report))
 
 

@@ -29,7 +29,7 @@ def log_similar_mass(
     top = terms.detach().amax(-1)
     empty = top == -math.inf
     terms.sub_(top.masked_fill(empty, 0)[..., None])
-    terms.detach().clamp_(min=_NEGLIGIBLE)
+    terms.detach().clamp_min_(_NEGLIGIBLE)
     terms.exp_()
     mass = (terms if signs is None else terms * signs).sum(-1)
     return mass.masked_fill(empty, 1).log() + top

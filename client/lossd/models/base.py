@@ -41,6 +41,14 @@ def _distinct(names: list[Name]) -> list[Name]:
     return names
 
 
+def _one_or_many(value: Any) -> Any:
+    values = as_list(value)
+    return values if isinstance(values, list) else [values]
+
+
+Listed = BeforeValidator(_one_or_many)
+"""Lets a list be given as an array, or as its only value."""
+
 Names: TypeAlias = Annotated[list[StrictStr | StrictInt], BeforeValidator(_names)]
 ClassNames: TypeAlias = Annotated[Names, Field(min_length=1), AfterValidator(_distinct)]
 

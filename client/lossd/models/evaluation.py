@@ -1,23 +1,15 @@
 """What can be asked of an evaluation."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field, model_validator
 
-from lossd.convert import as_list
+from lossd.models.base import Listed
 from lossd.models.scoring import ScoreOptions
 from lossd.tags import tag_of
 
-
-def _one_or_many(value: Any) -> Any:
-    values = as_list(value)
-    return values if isinstance(values, list) else [values]
-
-
-TopK = Annotated[
-    list[Annotated[int, Field(ge=1, lt=2**31)]], Field(max_length=32), BeforeValidator(_one_or_many)
-]
+TopK = Annotated[list[Annotated[int, Field(ge=1, lt=2**31)]], Field(max_length=32), Listed]
 
 
 class EvaluateOptions(ScoreOptions):
@@ -35,10 +27,18 @@ class EvaluateOptions(ScoreOptions):
     """The equal bins of confidence behind `calibration`, ece and mce."""
     auroc: bool = False
     """Above two classes, also give the macro one-vs-rest auroc, which takes longer."""
+    temperature: bool = False
+    """Also give the temperature that minimises cross-entropy, and the cross-entropy at it."""
     worst: int = Field(20, ge=0, le=10_000)
     """How many of the rows with the highest losses to list."""
     confusions: int = Field(1000, ge=0, le=1_000_000)
     """How many of the largest confusions to list."""
+
+    @model_validator(mode="after")
+    def _can_be_tempered(self) -> Self:
+        if self.temperature and self.epsilon:
+            raise ValueError("temperature is fitted to plain cross-entropy, so leave epsilon out")
+        return self
 
     @classmethod
     def takes_tensor(cls, name: str) -> bool:

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
+from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation, model_validator
 
-from lossd.convert import as_list
 from lossd.errors import InvalidInput, brief
-from lossd.models.base import ClassNames, Name, Names, Number, Numbers, Options, Result
+from lossd.models.base import ClassNames, Listed, Name, Names, Number, Numbers, Options, Result
 from lossd.models.evaluation import EvaluateOptions
 from lossd.models.registry import PageOptions, Reference
 from lossd.models.report import Interval
@@ -54,11 +53,6 @@ def _checked_tags(tags: dict[str, str]) -> dict[str, str]:
     return dict(sorted(tags.items()))
 
 
-def _listed(value: Any) -> Any:
-    values = as_list(value)
-    return values if isinstance(values, list) else [values]
-
-
 def _in_utc(time: datetime) -> datetime:
     try:
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
@@ -74,7 +68,7 @@ Tags: TypeAlias = Annotated[
     AfterValidator(_checked_tags),
 ]
 Time: TypeAlias = Annotated[datetime, AfterValidator(_in_utc)]
-SomeNames: TypeAlias = Annotated[Names, BeforeValidator(_listed)]
+SomeNames: TypeAlias = Annotated[Names, Listed]
 
 
 class RunOptions(EvaluateOptions):
@@ -98,6 +92,19 @@ class RunOptions(EvaluateOptions):
     label_columns: ClassVar[None] = None  # type: ignore[misc]
     # Its histograms need every score, so a repeated row could not be taken out of them.
     auroc: ClassVar[bool] = False  # type: ignore[misc]
+    # So do these, whose figures would not fit in a kept row.
+    temperature: ClassVar[bool] = False  # type: ignore[misc]
+    similarities: ClassVar[list[str]] = []  # type: ignore[misc]
+    sweep_r: ClassVar[list[float]] = []  # type: ignore[misc]
+    sweep_lower_bound: ClassVar[list[float]] = []  # type: ignore[misc]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_what_needs_scores(cls, fields: Any) -> Any:
+        for name in ("auroc", "temperature", "similarities", "sweep_r", "sweep_lower_bound"):
+            if isinstance(fields, Mapping) and name in fields:
+                raise ValueError(f"a run keeps no scores, so it cannot give {name}; use evaluate")
+        return fields
 
     @classmethod
     def takes_tensor(cls, name: str) -> bool:
@@ -228,7 +235,7 @@ class BatchPage(Result):
 class ReportOptions(Options):
     """What to add to a run's report."""
 
-    by: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
+    by: Annotated[list[str], Listed] = Field(default_factory=list)
     """Names of slices. Each of their values gets a report of its own."""
 
 
@@ -256,7 +263,7 @@ class ExportOptions(Options):
     """The first row."""
     stop: Int64 | None = Field(None, ge=0)
     """The row after the last; by default, the end."""
-    slice_columns: Annotated[list[str], BeforeValidator(_listed)] | None = None
+    slice_columns: Annotated[list[str], Listed] | None = None
     """The slices to give a column; by default, all."""
 
 

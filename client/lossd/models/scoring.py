@@ -6,14 +6,17 @@ from typing import Annotated, ClassVar, Literal, Self, TypeAlias, get_args
 from pydantic import Field, model_validator
 
 from lossd.errors import LossdError
-from lossd.models.base import ClassNames, Failure, Names, Number, Numbers, Options, Result
-from lossd.models.registry import Reference
+from lossd.models.base import ClassNames, Failure, Listed, Names, Number, Numbers, Options, Result
+from lossd.models.registry import LowerBound, Reference
 
 ScoreKind: TypeAlias = Literal["logits", "log_probs", "probs"]
 SCORE_KINDS: tuple[ScoreKind, ...] = get_args(ScoreKind)
 Loss: TypeAlias = Literal["cross_entropy", "nll", "simloss"]
 
 Int64: TypeAlias = Annotated[int, Field(gt=-(2**63), lt=2**63)]
+
+MOST_SIMLOSSES = 32
+_AT_MOST = Field(max_length=MOST_SIMLOSSES)
 
 
 class ScoreOptions(Options):
@@ -34,6 +37,12 @@ class ScoreOptions(Options):
     """The mean divides by the rows' weights. With none, `losses` holds every row's loss."""
     similarity: Reference | None = None
     """A stored similarity, as name or name@version."""
+    similarities: Annotated[list[Reference], _AT_MOST, Listed] = Field([])
+    """More stored similarities. Each gives a SimLoss in `simlosses`, and leaves `loss` alone."""
+    sweep_r: Annotated[list[Annotated[float, Field(ge=0, le=1)]], _AT_MOST, Listed] = Field([])
+    """The same for each of these values, in place of the r of an ordinal `similarity`."""
+    sweep_lower_bound: Annotated[list[LowerBound], _AT_MOST, Listed] = Field([])
+    """The same for each of these values, in place of the lower_bound of `similarity`."""
     weights: Reference | None = None
     """Stored class weights, as name or name@version."""
     classes: ClassNames | None = None
@@ -61,13 +70,48 @@ class ScoreOptions(Options):
     def chosen_loss(self) -> Loss:
         return self.loss or ("simloss" if self.similarity else "cross_entropy")
 
+    @property
+    def simloss_count(self) -> int:
+        """How many `simlosses` are asked for."""
+        return len(self.similarities) + len(self.sweep_r) + len(self.sweep_lower_bound)
+
+    @property
+    def hard_label_loss(self) -> Loss | None:
+        """A loss among those asked for that takes neither soft labels nor smoothing."""
+        if self.chosen_loss != "cross_entropy":
+            return self.chosen_loss
+        return "simloss" if self.simloss_count else None
+
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
         if self.loss == "simloss" and not self.similarity:
             raise ValueError("simloss needs a similarity; store one and pass similarity=<its name>")
-        if self.label_smoothing and self.chosen_loss != "cross_entropy":
-            raise ValueError(f"label_smoothing is for cross_entropy, not for {self.chosen_loss}")
+        if self.label_smoothing and (loss := self.hard_label_loss):
+            raise ValueError(f"label_smoothing is for cross_entropy, not for {loss}")
+        if (count := self.simloss_count) > MOST_SIMLOSSES:
+            raise ValueError(f"one call gives at most {MOST_SIMLOSSES} simlosses, not {count}")
         return self
+
+
+class SweptLoss(Result):
+    """The SimLoss under one of several similarities, as `score` gives it for that one alone."""
+
+    similarity: str
+    """The entry, as name@version."""
+    r: float | None = None
+    """In a sweep, the value that replaced the entry's own."""
+    lower_bound: float | None = None
+    """In a sweep, the value that replaced the entry's own."""
+    loss: Number | None
+    """The sum under reduction=sum, else the mean."""
+    infinite_rows: int
+    finite_loss: Number | None
+
+    @property
+    def change(self) -> str:
+        """What a sweep replaced, as in "r=0.3"; empty for an entry as it is stored."""
+        swept = {"r": self.r, "lower_bound": self.lower_bound}
+        return "".join(f"{name}={value}" for name, value in swept.items() if value is not None)
 
 
 class Score(Result):
@@ -91,6 +135,8 @@ class Score(Result):
     """The stored class weights, as name@version."""
     device: str
     """Where the scores were read: cpu or cuda:N."""
+    simlosses: list[SweptLoss] = Field(default_factory=list)
+    """One for each of `similarities`, then for each value of a sweep."""
 
 
 class Outcome(Result):

@@ -11,7 +11,7 @@ from lossd_service.cli import terminal
 from lossd_service.cli.gates import Require, enforce
 from lossd_service.cli.shared import AsJson, DataDir, Url, as_data, connect, listed, print_json
 
-_LISTS = "label_columns", "score_columns", "classes"
+_LISTS = "label_columns", "score_columns", "classes", "similarities", "sweep_r", "sweep_lower_bound"
 
 
 def _text(metavar: str, description: str, *flags: str) -> Any:
@@ -45,11 +45,17 @@ def score(
     ordinal: Annotated[
         float | None, _text("R", "The similarity R^|i-j|, in the order of the scores.")
     ] = None,
+    similarities: Annotated[str | None, _text("A,B,C", "A SimLoss for each of these.")] = None,
+    sweep_r: Annotated[str | None, _text("X,Y,Z", "A SimLoss for each r.")] = None,
+    sweep_lower_bound: Annotated[str | None, _text("X,Y,Z", "The same for lower bounds.")] = None,
     weights: Annotated[str | None, _text("REF", "Stored class weights.")] = None,
     loss: Annotated[str | None, _text("NAME", "cross_entropy, nll or simloss.")] = None,
     top_k: Annotated[list[int] | None, _text("K", "A top-k accuracy. Repeatable.")] = None,
     bins: Annotated[int | None, _text("N", "Bins of confidence, for ece.")] = None,
     auroc: Annotated[bool | None, Option("--auroc", help="Also above two classes.")] = None,
+    temperature: Annotated[
+        bool | None, Option("--temperature", help="Also fit the best temperature.")
+    ] = None,
     ignore_index: Annotated[int | None, _text("N", "The label of rows that do not count.")] = None,
     label_smoothing: Annotated[float | None, _text("X", "As in torch.")] = None,
     epsilon: Annotated[float | None, _text("X", "Added inside the logarithm.")] = None,

@@ -1,6 +1,6 @@
 """The single pass over a request: from its arrays to checked rows and their losses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ from lossd_service.engine.losses import Loss, LossTotals
 from lossd_service.engine.refusals import Span
 from lossd_service.engine.scores import Block, blocks_of, with_both_classes
 from lossd_service.engine.similarities import Similarity
+from lossd_service.engine.sweeps import Sweep, SweepScorer
 from lossd_service.engine.targets import TargetReader, Targets
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class Job:
     similarity_ref: str | None
     weights: Array | None
     weights_ref: str | None
+    sweep: Sweep | None = None
 
     @property
     def kind(self) -> ScoreKind:
@@ -66,6 +68,7 @@ class Scanned:
     losses: Array
     totals: LossTotals
     scores: Array | torch.Tensor | None  # (n, C), under a survey; a digest must not keep them
+    swept: Sequence[tuple[Array, LossTotals]]  # the losses and totals under each of a sweep
 
 
 def scan(
@@ -91,7 +94,9 @@ def scan(
         similarity=job.similarity if survey or options.chosen_loss == "simloss" else None,
         epsilon=options.epsilon,
         survey=survey,
+        stack=job.sweep.stack if job.sweep and job.sweep.stack.fits else None,
     )
+    scorer = SweepScorer(job.sweep, options, backend.kernel) if job.sweep else None
     must_sum_to_one = options.check_input and kind != "logits"
     doubt = shared_doubt or Doubt()
     doubt.lifted |= not (options.check_input and kind == "logits")
@@ -106,7 +111,8 @@ def scan(
         if not (doubt.lifted or checks.resemble_probabilities(given, targets.counted)):
             doubt.lifted = True
         losses, totals = loss.of_rows(rows, targets, span)
-        scanned = Scanned(span, rows, targets, losses, totals, both if survey else None)
+        swept = scorer.of_rows(both, question, rows, targets, span) if scorer else ()
+        scanned = Scanned(span, rows, targets, losses, totals, both if survey else None, swept)
         return digest(scanned), totals.count
 
     for result, counted in backend.map(work, blocks_of(scores, layout)):

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +19,7 @@ class Similarity(ABC):
 
     size: int
     device: torch.device
+    band: torch.Tensor | None = None  # 2C - 1 values, if row y is the C of them from C - 1 - y on
 
     @abstractmethod
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
@@ -44,8 +46,20 @@ class Similarity(ABC):
 
     @property
     def nbytes(self) -> int:
-        parts = vars(self).values()
-        return sum(part.nbytes for part in parts if isinstance(part, torch.Tensor | Similarity))
+        return bytes_held([self])
+
+
+def bytes_held(similarities: Iterable[Similarity]) -> int:
+    """What they share counts once."""
+
+    def tensors(holders: Iterable[object]) -> Iterator[torch.Tensor]:
+        for holder in holders:
+            if isinstance(holder, Similarity):
+                yield from tensors(vars(holder).values())
+            elif isinstance(holder, torch.Tensor):
+                yield holder
+
+    return sum({id(tensor): tensor.nbytes for tensor in tensors(similarities)}.values())
 
 
 def rescale(similarities: torch.Tensor, lower_bound: float) -> torch.Tensor:
@@ -78,6 +92,7 @@ class Tabulated(Dense):
     def __init__(self, source: Similarity) -> None:
         super().__init__(source.matrix())
         self._source = source
+        self.band = source.band
 
     def log_rows(self, labels: torch.Tensor) -> torch.Tensor:
         return self._source.log_rows(labels)  # the table may have underflowed
@@ -89,7 +104,7 @@ class Ordinal(Similarity):
     def __init__(self, size: int, r: float, device: torch.device) -> None:
         self.size, self.device = size, device
         distances = torch.arange(1 - size, size, dtype=torch.float64, device=device).abs()
-        self._powers = torch.pow(r, distances)
+        self.band = self._powers = torch.pow(r, distances)
         log_r = math.log(r) if r else -math.inf
         self._log_powers = torch.where(distances == 0, 0.0, distances * log_r)
 
@@ -160,6 +175,21 @@ class Tree(Similarity):
     @cached_property
     def _negated(self) -> RangeMaximum:
         return RangeMaximum(-self._to_next[:-1].numpy(force=True))
+
+
+class Rescaled(Similarity):
+    """Another similarity, with a lower bound."""
+
+    def __init__(self, source: Similarity, lower_bound: float) -> None:
+        self.size, self.device = source.size, source.device
+        self._source = source
+        self._lower_bound = lower_bound
+
+    def rows(self, labels: torch.Tensor) -> torch.Tensor:
+        return rescale(self._source.rows(labels), self._lower_bound)
+
+    def pairs(self, labels: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+        return rescale(self._source.pairs(labels, others), self._lower_bound)
 
 
 class Reordered(Similarity):

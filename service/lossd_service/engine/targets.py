@@ -166,12 +166,12 @@ class TargetReader:
             lambda i: f"a one-hot or soft label must sum to 1, not to {show(sums[i])}",
         )
         all_one_hot = np.count_nonzero(rows) == len(rows) and (sums == 1).all()
-        ignored = self._ignored_column()
-        if not all_one_hot and (self._options.chosen_loss != "cross_entropy" or ignored >= 0):
+        ignored, hard_only = self._ignored_column(), self._options.hard_label_loss
+        if not all_one_hot and (hard_only or ignored >= 0):
             rule = (
                 "cannot be ignored by class; give them a sample weight of 0"
                 if ignored >= 0
-                else f"are for cross_entropy, not for {self._options.chosen_loss}"
+                else f"are for cross_entropy, not for {hard_only}"
             )
             one_hot = (np.count_nonzero(rows, axis=1) == 1) & (sums == 1)
             span.require(

@@ -78,6 +78,17 @@ class Catalogue:
         value = self.cache.get(key, lambda: self._ready(Reordered(entry.value, order), dense))
         return Loaded(entry.summary, value, classes)
 
+    def without_lower_bound(self, reference: str) -> Similarity:
+        """A similarity that has a lower bound, as it would be with one of 0."""
+
+        def build() -> Similarity:
+            content = self.store.content("similarities", reference)
+            definition = content.definition.model_copy(update={"lower_bound": 0.0})
+            return self._ready(build_similarity(definition, content.array, self._device))
+
+        summary = self.store.find("similarities", reference)
+        return self.cache.get((summary.content_hash, "without lower bound"), build)
+
     def kinship(self, reference: str, classes: Classes | None) -> Kinship:
         """What a similarity's kind says of its classes, in the order of `classes`."""
         entry = self.similarity(reference)

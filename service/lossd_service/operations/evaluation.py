@@ -106,11 +106,16 @@ def scheme_of(
         job.weights_ref,
         shares=None if by_row else job.weights,
         keeps_log_odds=keeps_log_odds,
+        sweep=job.sweep,
     )
 
 
 def _pinned(call: Call[EvaluateOptions], scheme: Scheme) -> Call[EvaluateOptions]:
-    versions = {"similarity": scheme.similarity_ref, "weights": scheme.weights_ref}
+    versions = {
+        "similarity": scheme.similarity_ref,
+        "similarities": scheme.sweep.listed if scheme.sweep else [],
+        "weights": scheme.weights_ref,
+    }
     return replace(call, options=call.options.model_copy(update=versions))
 
 

@@ -115,8 +115,13 @@ def _over(stated: Mapping[str, Any], call: Call[FileOptions]) -> Call[FileOption
 def _classes_of_entries(context: Context, options: FileOptions) -> Sequence[Name]:
     catalogue = context.catalogue
     similarity = catalogue.similarity(options.similarity).classes if options.similarity else None
+    listed = (catalogue.similarity(reference).classes for reference in options.similarities)
     weights = catalogue.weights(options.weights).classes if options.weights else None
-    return classes.names if (classes := similarity or weights) else ()
+    return (
+        classes.names
+        if (classes := similarity or weights or next(filter(None, listed), None))
+        else ()
+    )
 
 
 HANDLERS = handles(api.EVALUATE_FILE, evaluate_file)

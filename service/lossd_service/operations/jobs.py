@@ -11,6 +11,7 @@ from lossd_service.engine.classes import column_classes
 from lossd_service.engine.refusals import show
 from lossd_service.engine.scan import Job
 from lossd_service.operations.context import Context
+from lossd_service.operations.sweeps import members_of, sweep_of
 
 
 def prepare(context: Context, call: Call[ScoreOptions]) -> Job:
@@ -22,7 +23,9 @@ def prepare(context: Context, call: Call[ScoreOptions]) -> Job:
         raise InvalidInput("weights are given twice, as values and by name; keep one.")
     similarity = catalogue.similarity(options.similarity) if options.similarity else None
     weights = catalogue.weights(options.weights) if options.weights else None
-    entries = [entry for entry in (similarity, weights) if entry]
+    members = members_of(context, options, similarity) if options.simloss_count else []
+    named = similarity, weights, *(entry for _, entry in members)
+    entries = [entry for entry in named if entry]
 
     of_entries = next((entry.classes for entry in entries if entry.classes), None)
     classes = column_classes(options, of_entries, layout.width)
@@ -39,6 +42,8 @@ def prepare(context: Context, call: Call[ScoreOptions]) -> Job:
     if given_weights is not None:
         claims["weights are for"] = given_weights.size
     class_count = _class_count(layout, claims)
+    if given_weights is not None:
+        class_weights = checked_weights(given_weights)
     return Job(
         call,
         layout,
@@ -46,8 +51,9 @@ def prepare(context: Context, call: Call[ScoreOptions]) -> Job:
         classes,
         similarity=similarity.value if similarity else None,
         similarity_ref=similarity.summary.ref if similarity else None,
-        weights=class_weights if given_weights is None else checked_weights(given_weights),
+        weights=class_weights,
         weights_ref=weights.summary.ref if weights else None,
+        sweep=sweep_of(context, members, classes, class_weights) if members else None,
     )
 
 

@@ -21,11 +21,14 @@ from lossd_service.operations.jobs import prepare
 def score(context: Context, call: Call[ScoreOptions]) -> Score:
     job, backend, reduction = prepare(context, call), context.backend, call.options.reduction
     totals = LossTotals()
+    swept = [totals] * call.options.simloss_count
 
     def row_losses() -> Iterator[Array]:
         nonlocal totals
         for block in scan(backend, job, lambda block: block):
             totals += block.totals
+            for k, (_, more) in enumerate(block.swept):
+                swept[k] += more
             yield block.losses
 
     losses = None
@@ -45,6 +48,7 @@ def score(context: Context, call: Call[ScoreOptions]) -> Score:
         similarity=job.similarity_ref,
         weights=job.weights_ref,
         device=str(backend.device),
+        simlosses=job.sweep.results(swept, reduction) if job.sweep else [],
     )
 
 

@@ -61,7 +61,7 @@ def test_a_run_keeps_the_versions_that_it_began_with(client, name):
     [
         ({"similarity": "absent"}, NotFound, "no similarity"),
         ({"reduction": "none"}, InvalidInput, "reduction"),
-        ({"auroc": True}, InvalidInput, "Unknown argument 'auroc'"),
+        ({"auroc": True}, InvalidInput, "keeps no scores, so it cannot give auroc"),
         ({"weights": [1, -1]}, InvalidInput, r"weights\[1\]"),
         ({"weights": [1, 1], "classes": [*"abc"]}, InvalidInput, "classes"),
         ({"tags": {"a": "line\nbreak"}}, InvalidInput, "printable"),

@@ -28,8 +28,12 @@ def read_rows(
     true_score = _pick(x, labels) if signs is None else _pick(scores.double(), labels).log()
     fields = {"peak": peak, "log_sum": log_sum, "true_score": true_score}
 
-    if question.survey is not None:
+    if question.survey or question.stack:
         probs = _signed((shifted - log_sum[:, None]).exp_(), signs)
+    if question.stack is not None:
+        masses = [member.rows(labels).mul_(probs).sum(1) for member in question.stack.members]
+        fields["masses"] = torch.stack(masses)
+    if question.survey is not None:
         fields |= _surveyed(scores, probs, labels, question.survey)
     if question.similarity is not None:
         log_rows = question.similarity.log_rows(labels)
@@ -97,8 +101,10 @@ class TorchKernel:
     ) -> Rows:
         with torch.cuda.stream(self._stream(scores)):
             fields = self.launch(scores, labels, question, spread)
-            on_host = torch.stack(list(fields.values())).cpu().numpy()  # the block's one wait
-        return Rows(**dict(zip(fields, on_host, strict=True)))
+            stacked = [fields.pop("masses")] if question.stack else []
+            on_host = torch.vstack([*fields.values(), *stacked]).cpu().numpy()  # the one wait
+        masses = on_host[len(fields) :].T if stacked else None
+        return Rows(**dict(zip(fields, on_host, strict=False)), masses=masses)
 
     def launch(
         self, scores: Array | torch.Tensor, labels: Array, question: Question, spread: Array | None

@@ -13,12 +13,11 @@ from numba.core.registry import cpu_target
 
 from lossd.tensors import BFLOAT16, Array, from_torch, widen
 from lossd_service.engine.kernels import simd
+from lossd_service.engine.kernels.compiling import compiled
 from lossd_service.engine.kernels.definition import TorchKernel
-from lossd_service.engine.kernels.rows import IGNORED, Question, Rows, Survey
+from lossd_service.engine.kernels.rows import IGNORED, SMALLEST_EXACT_MASS, Question, Rows, Survey
 from lossd_service.engine.kernels.simd import WIDTH, load, load_some
 
-# Below this, terms that underflowed to 0 could have mattered, even at a million classes.
-_SMALLEST_EXACT_MASS = 1e-24
 _LARGEST_SQUARED_LOG = 300  # unchecked probabilities beyond e^±this have no square in float64
 _SINGLE_PRECISION = 5e-7  # the most by which a confidence from float32 terms is off, relatively
 _PREFETCH_COLUMNS = 2048  # how far ahead to fetch, where rows are shorter than this
@@ -39,7 +38,10 @@ if "+f16c" in _FEATURES.split(",") or not _TRIPLE.startswith(("x86", "i386", "i6
 
 @functools.cache
 def _compiled(bits: str, surveys: bool) -> Any:
-    """`surveys` is a constant to the compiler, so a loss alone pays nothing for it."""
+    """`surveys` is a constant to the compiler, so a loss alone pays nothing for it.
+
+    A stack is read only beside a survey, which adds little and saves compiling a third kernel.
+    """
     # numba's cache watches only this file, but its key includes what the function closes over.
     simd_version = hashlib.sha256(inspect.getsource(simd).encode()).hexdigest()
 
@@ -53,6 +55,9 @@ def _compiled(bits: str, surveys: bool) -> Any:
         order: Any,
         out: Any,
         answers: Any,
+        stack: Any,
+        steps: Any,
+        masses: Any,
     ) -> str:
         classes = scores.shape[1]
         tail = classes % WIDTH
@@ -60,7 +65,8 @@ def _compiled(bits: str, surveys: bool) -> Any:
         ahead = max(classes, _PREFETCH_COLUMNS)
         padding = 0.0 if linear else -np.inf
         ordinal = surveys and len(order) > 0
-        kept = np.empty((1, body + WIDTH if ordinal else 0))
+        keeps = ordinal or (surveys and len(steps) > 0)
+        kept = np.empty((1, body + WIDTH if keeps else 0))
         for row in range(len(labels)):
             label = labels[row]
             if label == IGNORED:
@@ -84,7 +90,7 @@ def _compiled(bits: str, surveys: bool) -> Any:
             squares = total * total
             prediction = body + simd.first_equal(last, top)
             rank = simd.count_above(last, true_score, label - body)
-            if ordinal:
+            if keeps:
                 simd.store(kept, 0, body, total)
             simd.prefetch(scores, row, body + ahead)
             for column in range(0, body, WIDTH):
@@ -100,7 +106,7 @@ def _compiled(bits: str, surveys: bool) -> Any:
                     squares = squares + terms * terms
                     prediction = min(prediction, column + simd.first_equal(x, top))
                     rank += simd.count_above(x, true_score, label - column)
-                    if ordinal:
+                    if keeps:
                         simd.store(kept, 0, column, terms)
 
             out[0, row] = simd.first(peak)
@@ -116,6 +122,11 @@ def _compiled(bits: str, surveys: bool) -> Any:
                 answers[3, row] = simd.total(squares) * scale * scale
                 if ordinal:
                     answers[4, row] = _cumulative_squares(kept[0], scale, order, label)
+                following = labels[min(row + 1, len(labels) - 1)]
+                for k in range(len(steps)):
+                    start, step = steps[k, 0], steps[k, 1]
+                    now, later = start + label * step, start + following * step
+                    masses[row, k] = _mass(kept, classes, stack, now, later) * scale
         return simd_version
 
     def array(dtype: Any, axes: int) -> Any:
@@ -132,11 +143,15 @@ def _compiled(bits: str, surveys: bool) -> Any:
         labels,
         out,
         out,
+        array(_stack_dtype(bits), 2),
+        array(np.int64, 2),
+        out,
     )
-    try:
-        return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(scan)
-    except RuntimeError:  # nowhere to write the cache
-        return numba.njit(signature, nogil=True, error_model="numpy")(scan)
+    return compiled(scan, signature)
+
+
+def _stack_dtype(bits: str) -> np.dtype[Any]:
+    return np.dtype(np.float64 if bits == "float64" else np.float32)
 
 
 @numba.njit(inline="always")
@@ -154,8 +169,23 @@ def _cumulative_squares(terms: Any, scale: float, order: Any, label: int) -> flo
     return squares
 
 
+@numba.njit(inline="always")
+def _mass(terms: Any, classes: int, stack: Any, start: int, following: int) -> Any:
+    """Σ terms · the stack's values from `start` on. Those from `following` on are needed next."""
+    body = classes - classes % WIDTH
+    last = simd.as_float64(load_some(stack, 0, start + body, classes - body, 0.0))
+    mass, other = load(terms, 0, body) * last, simd.zeros_like(last)
+    for column in range(0, body, WIDTH):
+        simd.prefetch(stack, 0, following + column)
+        product = load(terms, 0, column) * simd.as_float64(load(stack, 0, start + column))
+        mass, other = other + product, mass  # two sums in turn, so that neither waits
+    return simd.total(mass + other)
+
+
 _NO_TABLE = np.empty((0, 0))
 _NO_ORDER = np.empty(0, np.int64)
+_NO_STACKS = {bits: np.empty((0, 0), _stack_dtype(bits)) for bits in _BITS.values()}
+_NO_STEPS = np.empty((0, 2), np.int64)
 _ANSWERS = ("prediction", "rank", "confidence", "squares", "cumulative_squares")
 
 
@@ -189,10 +219,14 @@ class FusedKernel:
             table_rows = np.arange(len(labels)) % len(table)
         out = np.ones((3 if weigh == _NOTHING else 4, len(labels)))
         survey, order, answers = question.survey, _NO_ORDER, _NO_TABLE
-        if survey:
-            order = _NO_ORDER if survey.order is None else survey.order
+        if surveys := bool(survey or question.stack):
+            order = survey.order if survey and survey.order is not None else _NO_ORDER
             answers = np.ones((5 if len(order) else 4, len(labels)))
-        _compiled(bits, survey is not None)(
+        stack, steps, masses = _NO_STACKS[bits], _NO_STEPS, _NO_TABLE
+        if question.stack:
+            stack, steps = question.stack.table(stack.dtype), question.stack.steps
+            masses = np.ones((len(labels), len(steps)))
+        _compiled(bits, surveys)(
             scores.view(bits),
             labels,
             question.linear,
@@ -202,8 +236,13 @@ class FusedKernel:
             order,
             out,
             answers,
+            stack,
+            steps,
+            masses,
         )
-        found = dict(zip(_ANSWERS, answers, strict=False))
+        found = dict(zip(_ANSWERS, answers, strict=False)) if survey else {}
+        if question.stack:
+            found["masses"] = masses
         if survey and not question.linear and bits != "float64":
             self._sharpen(found["confidence"], scores, labels, survey)
 
@@ -213,7 +252,7 @@ class FusedKernel:
             np.log(true_score, out=true_score)
         if weigh == _TERMS:
             rows = Rows(peak, log_sum, true_score, log_mass=np.log(weighed) - log_sum, **found)
-            unsure = ~(weighed >= _SMALLEST_EXACT_MASS)
+            unsure = ~(weighed >= SMALLEST_EXACT_MASS)
         elif weigh == _LOGITS:
             spread_loss = log_sum * table.sum(1) - weighed
             rows = Rows(peak, log_sum, true_score, spread_loss=spread_loss, **found)

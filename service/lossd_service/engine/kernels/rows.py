@@ -7,8 +7,11 @@ import torch
 
 from lossd.tensors import Array
 from lossd_service.engine.similarities import Similarity
+from lossd_service.engine.stacks import Stack
 
 IGNORED = -1  # the label of a row that counts nowhere
+# Below this, terms that underflowed to 0 could have mattered, even at a million classes.
+SMALLEST_EXACT_MASS = 1e-24
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,7 @@ class Question:
     similarity: Similarity | None = None
     epsilon: float = 0.0  # inside the logarithms of `Rows.spread_loss`
     survey: Survey | None = None
+    stack: Stack | None = None  # one that fits
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,7 @@ class Rows:
     log_sum: Array  # log Σ exp(x - peak); not finite if the row is broken
     true_score: Array  # x[y]
     log_mass: Array | None = None  # log Σ S[y, c] · p[c]
+    masses: Array | None = None  # (n, K): Σ S[y, c] · p[c] for a stack's members; may underflow
     spread_loss: Array | None = None  # -Σ spread[c] · log(p[c] + epsilon)
     # The answers to a survey. Among equal scores, the lowest column comes first.
     prediction: Array | None = None  # the column of the highest score

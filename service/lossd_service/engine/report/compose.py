@@ -15,7 +15,7 @@ from lossd_service.engine.report.metrics.kinds import Figure, Mean, Metric, Resc
 from lossd_service.engine.report.scheme import Scheme
 from lossd_service.engine.report.spread import loss_histogram
 from lossd_service.engine.report.summary import Summary
-from lossd_service.engine.report.sums import Sums
+from lossd_service.engine.report.sums import Sums, loss_totals
 from lossd_service.engine.report.totals import Bins, Cells, Totals
 
 # Slices share these, so that a report with a thousand of them stays small.
@@ -75,10 +75,10 @@ class _Composer:
         **fields: Any,
     ) -> Report:
         scheme = self._scheme
-        count, finite_sum, finite_weight, infinite, infinite_weight, soft = (
-            sums.losses.group(group)[1].sum(axis=1).tolist()
-        )
-        losses = LossTotals(int(count), finite_sum, finite_weight, int(infinite), infinite_weight)
+        [losses], soft = loss_totals(sums.losses, group), sums.losses.group(group)[1][-1].any()
+        if scheme.sweep and sums.swept:
+            swept = loss_totals(sums.swept, group)
+            fields["simlosses"] = scheme.sweep.results(swept, scheme.options.reduction)
         totals = self._totals(sums, group, histograms)
         (losses + LossTotals(finite_weight=totals.weight)).check_range()
         found = Findings(totals)
@@ -135,6 +135,7 @@ class _Composer:
             areas=sums.ranking.areas(group) if sums.ranking else None,
             macro_auroc=histograms.macro_auroc() if histograms else None,
             has_histograms=histograms is not None,
+            tempered=sums.tempered.group(group)[1].sum(axis=1) if sums.tempered else None,
         )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from lossd.tensors import Array
 from lossd_service.engine.backend import Backend
+from lossd_service.engine.report import temperature
+from lossd_service.engine.report.extras import Extras
 from lossd_service.engine.report.histograms import Histograms
 from lossd_service.engine.report.recorder import Recorder
 from lossd_service.engine.report.records import Records, present
@@ -51,9 +53,21 @@ class Reading:
         """The block's summary, its last sample, and its losses."""
         records = self._recorder.records(block)
         slices = self._tags.slices(records.row - self._first_row)
-        summary = Summary(self._scheme, records, slices, self._histograms(block, records))
+        histograms, extras = self._histograms(block, records), self._extras(block, records)
+        summary = Summary(self._scheme, records, slices, histograms, extras)
         clustered = records.sample is not None and len(records)
         return summary, int(present(records.sample)[-1]) if clustered else None, block.losses
+
+    def _extras(self, block: Scanned, records: Records) -> Extras:
+        counted, soft = block.targets.counted, block.targets.soft
+        kept = slice(None) if counted is None else counted
+        tempered = None
+        if self._scheme.options.temperature:
+            logs = self._recorder.log_scores(block)[kept]
+            tempered = temperature.row_terms(
+                logs, records.label, soft if soft is None else soft[kept]
+            )
+        return Extras([losses[kept] for losses, _ in block.swept], tempered)
 
     def _histograms(self, block: Scanned, records: Records) -> Histograms | None:
         if not self._scheme.options.auroc or self._scheme.class_count == 2:

@@ -12,6 +12,7 @@ from lossd_service.engine.classes import Classes
 from lossd_service.engine.kernels.rows import IGNORED, Survey
 from lossd_service.engine.report.kinship import Kinship
 from lossd_service.engine.similarities import Similarity
+from lossd_service.engine.sweeps import Sweep
 
 _DEFAULT_K = 5
 
@@ -27,6 +28,7 @@ class Scheme:
     weights_ref: str | None = None
     shares: Array | None = None  # each class's weight in the loss's denominator
     keeps_log_odds: bool = True  # exact binary auroc needs 8 bytes a row in the summary
+    sweep: Sweep | None = None
 
     @property
     def top_k(self) -> list[int]:

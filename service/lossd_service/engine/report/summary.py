@@ -8,6 +8,7 @@ import numpy as np
 
 from lossd.errors import InvalidInput, brief
 from lossd.tensors import Array
+from lossd_service.engine.report.extras import NO_EXTRAS, Extras
 from lossd_service.engine.report.histograms import Histograms
 from lossd_service.engine.report.metrics import means_of
 from lossd_service.engine.report.records import Records
@@ -55,17 +56,18 @@ class Summary:
         records: Records | None = None,
         slices: Mapping[str, Slicing] | None = None,
         histograms: Histograms | None = None,
+        extras: Extras = NO_EXTRAS,
     ) -> None:
         """Of these records, which are in the order of their rows, or of none."""
         self.scheme = scheme
         records = Records.none() if records is None else records
-        self.whole = Sums(scheme, records, Groups())
+        self.whole = Sums(scheme, records, Groups(), extras)
         self.histograms = histograms
         self.slices: dict[str, Sliced] = {}
         for name, slicing in (slices or {}).items():
             check_slice_size(name, len(slicing.values))
             groups = {value: group for group, value in enumerate(slicing.values)}
-            sums = Sums(scheme, records, Groups(slicing.codes, len(groups)))
+            sums = Sums(scheme, records, Groups(slicing.codes, len(groups)), extras)
             self.slices[name] = Sliced(groups, sums)
 
     @np.errstate(all="ignore")
@@ -141,4 +143,6 @@ def _layout(scheme: Scheme) -> list[object]:
     """What gives the arrays their meaning."""
     ranked = scheme.class_count == 2 and scheme.keeps_log_odds
     means = [mean.name for mean in means_of(scheme)]
-    return [scheme.class_count, scheme.options.bins, ranked, means]
+    swept = [list(variant) for variant in scheme.sweep.variants] if scheme.sweep else []
+    tempered = ["temperature"] if scheme.options.temperature else []
+    return [scheme.class_count, scheme.options.bins, ranked, means, *swept, *tempered]

@@ -1,11 +1,14 @@
 """All that is summed over rows, for the whole or for each value of one slice."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lossd.tensors import Array
+from lossd_service.engine.losses import LossTotals
+from lossd_service.engine.report.extras import NO_EXTRAS, Extras, tempered_sums
 from lossd_service.engine.report.metrics import row_terms
 from lossd_service.engine.report.moments import Moments
 from lossd_service.engine.report.ranking import Ranking
@@ -14,6 +17,7 @@ from lossd_service.engine.report.scheme import Scheme
 from lossd_service.engine.report.spread import spread_of
 from lossd_service.engine.report.tally import Groups, Tally, prefixed, under
 from lossd_service.engine.report.worst import WorstRows
+from lossd_service.engine.sweeps import Sweep
 
 _MOST_WORST_IN_A_SLICE = 20
 _ROUNDING = 1e-11  # 0.6 belongs to the bin that starts at 0.6, however its row's sum was rounded
@@ -22,9 +26,14 @@ _ROUNDING = 1e-11  # 0.6 belongs to the bin that starts at 0.6, however its row'
 class Sums:
     """Each attribute is a part that has `merge`, `to_arrays` and `load`."""
 
-    def __init__(self, scheme: Scheme, records: Records, groups: Groups) -> None:
+    def __init__(
+        self, scheme: Scheme, records: Records, groups: Groups, extras: Extras = NO_EXTRAS
+    ) -> None:
         classes, bins, weight = scheme.class_count, scheme.options.bins, records.weight
-        self.losses = _losses(scheme, records, groups)
+        self.losses = _losses(scheme.shares, records, groups)
+        self.swept = _swept(scheme.sweep, records, extras, groups) if scheme.sweep else None
+        tempers = scheme.options.temperature
+        self.tempered = tempered_sums(records, extras.tempered, groups) if tempers else None
         self.cells = Tally.of(
             classes**2,
             groups.keys(records.label * classes + records.prediction, classes**2),
@@ -67,11 +76,27 @@ def bin_of(confidence: Array, bins: int) -> Array:
     return found
 
 
-def _losses(scheme: Scheme, records: Records, groups: Groups) -> Tally:
+def _swept(sweep: Sweep, records: Records, extras: Extras, groups: Groups) -> Tally:
+    """The columns of `_losses`, for each similarity in turn."""
+    losses = extras.simlosses if len(records) else [records.loss] * len(sweep.variants)
+    each = (_losses(sweep.weights, replace(records, loss=loss), groups) for loss in losses)
+    return Tally.by_group(np.concatenate([tally.totals()[1] for tally in each]))
+
+
+def loss_totals(tally: Tally, group: int) -> list[LossTotals]:
+    """Of each loss in `Sums.swept`, or of the one in `Sums.losses`."""
+    rows = tally.group(group)[1].sum(axis=1).reshape(-1, 6).tolist()
+    return [
+        LossTotals(int(count), total, weight, int(infinite), infinite_weight)
+        for count, total, weight, infinite, infinite_weight, _ in rows
+    ]
+
+
+def _losses(class_weights: Array | None, records: Records, groups: Groups) -> Tally:
     """The fields of `LossTotals`, then the number of soft labels."""
     shares = records.weight
-    if scheme.shares is not None:
-        shares = records.weighted(scheme.shares[records.label])
+    if class_weights is not None:
+        shares = records.weighted(class_weights[records.label])
     count, total, none = (
         groups.sizes(len(records)),
         groups.sums(records.loss),

@@ -77,7 +77,7 @@ class Tally:
         return cls(width, *sum_by_key(keys, columns))
 
     @classmethod
-    def by_group(cls, columns: Sequence[Array]) -> "Tally":
+    def by_group(cls, columns: Sequence[Array] | Array) -> "Tally":
         """From sums that have a place for every group."""
         sums = np.array(columns, np.float64)
         return cls(1, np.arange(sums.shape[1]), sums)

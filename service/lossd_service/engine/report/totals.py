@@ -1,6 +1,6 @@
 """The sums of one group, laid out for metrics to read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -51,6 +51,7 @@ class Totals:
     areas: tuple[float | None, float | None] | None  # `Ranking.areas`, where rows were kept
     macro_auroc: tuple[float, float] | None
     has_histograms: bool
+    tempered: Array | None = field(default=None, kw_only=True)  # sums of `temperature.row_terms`
 
     @cached_property
     def weight(self) -> float:
