@@ -13,6 +13,13 @@ class Overloaded(Unavailable):
     retry_after_seconds = 1
 
 
+class InDoubt(Unavailable):
+    """The database failed in the middle of a commit. Only a repeatable request may be retried."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"The store failed, and the change may or may not be saved: {cause}.")
+
+
 class Stalled(Unavailable):
     """The client stopped sending or reading."""
 

@@ -73,7 +73,7 @@ async def _run(gate: Gate, listener: socket.socket, placeholder: socket.socket) 
         f"{scheme}{secure}://{_authority(settings.host, port)}" for scheme, port in ports.items()
     )
     device = gate.operations.backend.device
-    log.info("Serving %s on %s, with data in %s", address, device, settings.data_dir.resolve())
+    log.info("Serving %s on %s, with data in %s", address, device, gate.operations.database.place)
 
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(http.serve([listener]))

@@ -30,6 +30,12 @@ class Settings(BaseSettings):
     """The gRPC port; 0 takes any free one."""
     data_dir: Path = Path("lossd-data")
     """Where the database and spooled uploads are kept."""
+    database_url: SecretStr | None = None
+    """A PostgreSQL database for the store, which replicas share. Without it, SQLite."""
+    database_connections: int = Field(16, ge=3)
+    """The most connections that this server has to PostgreSQL."""
+    database_seconds: float = Field(60, gt=0, le=86_400)
+    """The longest wait for a lock in the database and, on PostgreSQL, for any statement."""
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
     threads: int | None = Field(None, ge=1)

@@ -55,7 +55,10 @@ def _client(url: str | None, data_dir: Path | None, stores: bool) -> "Client":
 
     from lossd_service.settings import Settings
 
-    directory = Settings.parse({"data_dir": data_dir}).data_dir
+    settings = Settings.parse({"data_dir": data_dir})
+    if settings.database_url and data_dir is None:
+        return embedded(database_url=settings.database_url)
+    directory = settings.data_dir
     return embedded(directory if stores or (directory / "lossd.db").exists() else None)
 
 

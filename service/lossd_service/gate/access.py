@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lossd.errors import Unauthorized, Unavailable, brief
+from lossd.errors import InvalidInput, Unauthorized, Unavailable, brief
 from lossd.transports.link import is_loopback
 from lossd_service.errors import Forbidden
 from lossd_service.settings import Settings
@@ -24,6 +24,11 @@ class Access:
         self.exposed = not is_loopback(settings.host)
         token = settings.token.get_secret_value() if settings.token else None
         if token is None and (self.exposed or settings.read_token):
+            if settings.database_url:
+                raise InvalidInput(
+                    "Set LOSSD_TOKEN, to the same value on every replica. A token that this server "
+                    "made for itself would not be the other replicas'."
+                )
             token = _stored_token(settings.data_dir / "token")
         self._full = _digest(token) if token else None
         read_token = settings.read_token

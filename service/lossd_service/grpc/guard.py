@@ -8,7 +8,7 @@ from grpc import StatusCode
 
 from lossd.errors import LossdError
 from lossd.transports.grpc import status
-from lossd_service.errors import Disconnected, Forbidden, Overloaded, Stalled
+from lossd_service.errors import Disconnected, Forbidden, InDoubt, Overloaded, Stalled
 from lossd_service.gate import Gate, Visit
 from lossd_service.grpc.line import Line
 
@@ -49,7 +49,7 @@ def guarded(
                 code = next(_CODES[kind] for kind in type(refusal).__mro__ if kind in _CODES)
                 message, details = status.describe(refusal, code)
                 trailers.append((status.DETAILS, details))
-                if refusal.code == "unavailable":
+                if refusal.code == "unavailable" and not isinstance(refusal, InDoubt):
                     trailers.append((status.RETRY_AFTER, f"{Overloaded.retry_after_seconds}000"))
                 context.set_code(code)
                 context.set_details(message)

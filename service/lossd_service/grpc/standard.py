@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from lossd.errors import NotFound, brief
+from lossd.errors import NotFound, attempt, brief
 from lossd.transports.grpc.contract import POOL
 from lossd_service.gate import Gate
 from lossd_service.grpc.guard import guarded
@@ -17,6 +18,7 @@ from lossd_service.grpc.requests import parse
 Services: TypeAlias = dict[str, dict[str, Any]]
 
 _HEALTH = "grpc.health.v1.Health"
+_WATCH_SECONDS = 2  # between looks at the database
 _Health = health_pb2.HealthCheckResponse
 
 POOL.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
@@ -43,16 +45,21 @@ class Health:
         service = await _service_in(line)
         if service not in self._known:
             raise NotFound(f"There is no service {brief(service)}.")
-        return self._status(service)
+        return await self._status(service)
 
     async def _watch(self, line: Line) -> bytes:
-        service = await _service_in(line)
-        await line.send(self._status(service))
-        await self.draining.wait()
-        return self._status(service)
+        service, said = await _service_in(line), None
+        while True:
+            if (status := await self._status(service)) != said:
+                await line.send(said := status)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.draining.wait(), _WATCH_SECONDS)
+                return await self._status(service)
 
-    def _status(self, service: str) -> bytes:
-        status = "NOT_SERVING" if self.draining.is_set() else "SERVING"
+    async def _status(self, service: str) -> bytes:
+        check = self._gate.operations.database.check
+        failure = await asyncio.to_thread(lambda: attempt(check))
+        status = "NOT_SERVING" if failure or self.draining.is_set() else "SERVING"
         reply = _Health(status=status if service in self._known else "SERVICE_UNKNOWN")
         return bytes(reply.SerializeToString())
 

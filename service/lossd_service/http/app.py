@@ -48,8 +48,8 @@ def create_app(gate: Gate) -> FastAPI:
     @app.get("/readyz", tags=["health"], openapi_extra={"security": []})
     def readyz() -> dict[str, str]:
         """The kernels are compiled and the store answers."""
-        with operations.database.reading():
-            return {"status": "ready", "device": str(operations.backend.device)}
+        operations.database.check()
+        return {"status": "ready", "device": str(operations.backend.device)}
 
     @app.get("/metrics", tags=["health"], response_class=PlainTextResponse)
     async def metrics() -> Response:

@@ -10,9 +10,9 @@ from starlette.responses import Response
 from lossd.errors import InvalidInput, LossdError, NotFound
 from lossd.models.base import Failure
 from lossd.transports.http_format import PROBLEM, STATUS, Problem
-from lossd_service.errors import Disconnected, Forbidden, Overloaded, Stalled
+from lossd_service.errors import Disconnected, Forbidden, InDoubt, Overloaded, Stalled
 
-_STATUS = {**STATUS, Disconnected: 400, Forbidden: 403, Stalled: 408, Overloaded: 429}
+_STATUS = {**STATUS, Disconnected: 400, Forbidden: 403, Stalled: 408, Overloaded: 429, InDoubt: 504}
 _RETRY_AFTER = {"retry-after": str(Overloaded.retry_after_seconds)}
 _HEADERS = {
     401: {"www-authenticate": "Bearer"},

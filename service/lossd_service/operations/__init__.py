@@ -44,9 +44,10 @@ class Operations:
         self.settings = settings
         self.backend = Backend(kernel or choose_kernel(settings.device), settings.threads)
         data_dir = Path(tempfile.mkdtemp(prefix="lossd-")) if temporary else settings.data_dir
-        self.database = Database(data_dir)
+        id_indexes = IdIndexes(settings.id_cache_bytes)
+        self.database = Database(data_dir, settings, on_loss=id_indexes.clear)
         self.catalogue = Catalogue(EntryStore(self.database), self.backend.device, settings)
-        shared = self.backend, self.database, self.catalogue, IdIndexes(settings.id_cache_bytes)
+        shared = self.backend, self.database, self.catalogue, id_indexes
         self._context = partial(Context, settings, *shared)
         self._release = weakref.finalize(
             self, _release, self.database, data_dir if temporary else None

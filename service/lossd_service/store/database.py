@@ -1,9 +1,9 @@
-"""The connection to the database, its transactions and its migrations."""
+"""The database, whichever kind it is: its transactions and its migrations."""
 
-import sqlite3
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,111 +13,140 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from lossd.errors import Unavailable
+from lossd.errors import InvalidInput, Unavailable
+from lossd_service.errors import InDoubt
+from lossd_service.settings import Settings
+from lossd_service.store.driver import Driver, Use
+from lossd_service.store.pool import Pool, one_line
+from lossd_service.store.sqlite import Sqlite
 
-_LOCK_WAIT_SECONDS = 60
 _MIGRATING = threading.Lock()  # Alembic keeps its connection in a module global
+_ANYTHING = sa.select(sa.literal_column("1", sa.Integer))
 
 
 class Database:
-    def __init__(self, data_dir: Path) -> None:
+    """Inside `reading` a thread may write or look up, and inside `writing` it may look up.
+
+    `on_loss` is called when a connection dies: the database may come back with another history.
+    """
+
+    def __init__(
+        self,
+        data_dir: Path,
+        settings: Settings | None = None,
+        on_loss: Callable[[], None] = lambda: None,
+    ) -> None:
         try:
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise Unavailable(f"Cannot use the data directory {data_dir}: {error}.") from error
         self.data_dir = data_dir.resolve()
-        self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(self.data_dir / "lossd.db")),
-            # sqlite3 begins no transaction by itself, so `_transaction` can say which kind.
-            connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
-            max_overflow=-1,
-        )
-        sa.event.listen(self._engine, "connect", _configure_sqlite)
-        self._writer = threading.Lock()  # SQLite's own wait is a poll, and not a fair one
-        self._idle: list[sa.Connection] = []  # for `first`
+        self._driver = _driver(self.data_dir, settings or Settings.model_construct())
+        self._pool = Pool(self._driver, on_loss)
+        self.place = self._driver.place
         try:
             self._migrate()
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(
+                cause := error.__cause__, sa.exc.DBAPIError
+            ):  # whoever starts it may know
+                message = f"Cannot open the store in {self.place}: {one_line(cause)}."
+                raise Unavailable(message) from cause
             raise
 
-    @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
+    def reading(self) -> AbstractContextManager[sa.Connection]:
         """A snapshot that no write disturbs."""
-        with self._transaction("BEGIN") as connection:
-            yield connection
+        return self._snapshot(Use.READING)
+
+    def looking_up(self) -> AbstractContextManager[sa.Connection]:
+        """A snapshot for a caller that waits for nothing else, and so not for long readings."""
+        return self._snapshot(Use.LOOKING_UP)
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        """All or nothing, and on disk once it ends."""
-        with self._writer, self._transaction("BEGIN IMMEDIATE") as connection:
-            yield connection
+    def writing(self, lock: str | None = None) -> Iterator[sa.Connection]:
+        """All or nothing, and on disk once it ends. Writes that name one `lock` take turns.
 
-    def first(self, query: sa.Select[Any], parameters: Mapping[str, Any]) -> sa.Row[Any] | None:
-        """One query's first row, as of now. For the read that every request makes.
-
-        A lone statement needs no transaction, and keeping its connection out of the pool saves
-        twice the time that the query takes.
+        Others may run meanwhile, so lock a row before deciding anything from it.
         """
+        committing = False
         try:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._engine.connect()
-            try:
-                row = connection.execute(query, parameters).first()
-            except BaseException:
-                connection.close()
-                raise
-        except sa.exc.DatabaseError as error:
-            raise _failed(error) from error
-        self._idle.append(connection)
-        return row
-
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
-        self._engine.dispose()
-
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
+            with self._begun(Use.WRITING, self._driver.begin_writing) as (connection, _):
+                if lock is not None:
+                    self._driver.lock(connection, lock)
                 yield connection
+                committing = True
+                connection.commit()
         except sa.exc.IntegrityError:
             raise
-        except sa.exc.DatabaseError as error:
-            raise _failed(error) from error
+        except sa.exc.DBAPIError as error:
+            cause = self._driver.cause(error)
+            if committing:
+                raise InDoubt(cause) from error
+            raise Unavailable(f"The store failed, and nothing changed: {cause}.") from error
+
+    def first(self, query: sa.Select[Any], parameters: Mapping[str, Any]) -> sa.Row[Any] | None:
+        """One query's first row, as of now. A lone statement needs no transaction."""
+
+        def ask(connection: sa.Connection) -> sa.Row[Any] | None:
+            return connection.execute(query, parameters).first()
+
+        try:
+            with self._pool.connection(Use.LOOKING_UP, ask) as (_, row):
+                return row
+        except sa.exc.DBAPIError as error:
+            raise self._unreadable(error) from error
+
+    def check(self) -> None:
+        """Raises `Unavailable` unless the database answers."""
+        self.first(_ANYTHING, {})
+
+    def close(self) -> None:
+        self._pool.close()
+
+    @contextmanager
+    def _snapshot(self, use: Use) -> Iterator[sa.Connection]:
+        try:
+            with self._begun(use, self._driver.begin_reading) as (connection, _):
+                yield connection
+                connection.commit()  # a rollback would cost psycopg its prepared statements
+        except sa.exc.DBAPIError as error:
+            raise self._unreadable(error) from error
+
+    def _begun(self, use: Use, begin: str) -> AbstractContextManager[tuple[sa.Connection, object]]:
+        return self._pool.connection(use, lambda connection: connection.exec_driver_sql(begin))
+
+    def _unreadable(self, error: sa.exc.DBAPIError) -> Unavailable:
+        """Promises nothing, as the same request may have written before it read."""
+        return Unavailable(f"The store cannot be read: {self._driver.cause(error)}.")
 
     def _migrate(self) -> None:
         config = Config()
         location = str(Path(__file__).with_name("migrations"))
         config.set_main_option("script_location", location.replace("%", "%%"))
         known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        with _MIGRATING, self.writing() as connection:
+        with self.writing(lock="migrations") as connection:
             found = MigrationContext.configure(connection).get_current_revision()
             if found is not None and found not in known:
                 raise Unavailable(
                     f"The store has format {found}, and this lossd knows only up to {max(known)}. "
-                    "Upgrade lossd, or use another data directory."
+                    "Upgrade lossd, or use another data directory or database."
                 )
             if found != max(known):
                 config.attributes["connection"] = connection
-                command.upgrade(config, "head")
+                with _MIGRATING:
+                    command.upgrade(config, "head")
 
 
-def _failed(error: sa.exc.DatabaseError) -> Unavailable:
-    return Unavailable(f"The store failed, and nothing changed: {error.orig}.")
+def _driver(data_dir: Path, settings: Settings) -> Driver:
+    if settings.database_url is None:
+        return Sqlite(data_dir, settings.database_seconds)
+    if find_spec("psycopg") is None:
+        raise InvalidInput(
+            "LOSSD_DATABASE_URL needs psycopg. Install lossd with its postgres extra, as in: "
+            "pip install '.[postgres]'"
+        )
+    from lossd_service.store.postgres import Postgres
 
-
-def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
-    try:
-        connection.execute("PRAGMA journal_mode = WAL")
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise
-        # Another process is making the same switch. The pragma does not wait for it, but this does.
-        connection.executescript("BEGIN IMMEDIATE; ROLLBACK; PRAGMA journal_mode = WAL")
-    for pragma in ("synchronous = FULL", "foreign_keys = ON"):
-        connection.execute(f"PRAGMA {pragma}")
+    url = settings.database_url.get_secret_value().strip()
+    return Postgres(url, settings.database_connections, settings.database_seconds)

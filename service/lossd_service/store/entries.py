@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,9 @@ _IS_NAMED = (entries.c.collection == sa.bindparam("within")) & (
 _LATEST = sa.select(entries).where(_IS_NAMED).order_by(entries.c.version.desc()).limit(1)
 _EXACT = sa.select(entries).where(_IS_NAMED, entries.c.version == sa.bindparam("numbered"))
 _VERSIONS = sa.select(entries.c.version).where(_IS_NAMED).order_by(entries.c.version)
+_CHUNK = sa.select(entry_chunks.c.data).where(
+    entry_chunks.c.entry_id == sa.bindparam("entry"), entry_chunks.c.position == sa.bindparam("at")
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +64,7 @@ class EntryStore:
         digest = hashlib.sha256()
         for piece in file:
             digest.update(piece)
-        with self._database.writing() as connection:
+        with self._database.writing(lock=f"{collection}/{name}") as connection:
             key = {"within": collection, "named": name}
             latest = connection.execute(_LATEST, key).first()
             if latest is not None and latest.content_hash == digest.hexdigest():
@@ -88,11 +92,11 @@ class EntryStore:
     def find(self, collection: Collection, reference: str) -> EntrySummary:
         if row := self._database.first(*_lookup(collection, reference)):
             return _summary(row)
-        with self._database.reading() as connection:  # to say what there is instead
+        with self._database.looking_up() as connection:  # to say what there is instead
             return _summary(_find(connection, collection, reference))
 
     def versions(self, collection: Collection, name: str) -> list[int]:
-        with self._database.reading() as connection:
+        with self._database.looking_up() as connection:
             return list(connection.scalars(_VERSIONS, {"within": collection, "named": name}))
 
     def content(self, collection: Collection, reference: str) -> Content:
@@ -128,7 +132,7 @@ class EntryStore:
             .order_by(entries.c.name)
             .limit(page.limit + 1)
         )
-        with self._database.reading() as connection:
+        with self._database.looking_up() as connection:
             rows = connection.execute(query).all()
         items = [_summary(row) for row in rows[: page.limit]]
         return EntryPage(items=items, next=items[-1].name if len(rows) > page.limit else None)
@@ -136,10 +140,11 @@ class EntryStore:
     def delete(self, collection: Collection, reference: str) -> None:
         """One version, or all those of a bare name."""
         name, version = split_reference(reference)
-        with self._database.writing() as connection:
+        with self._database.writing(lock=f"{collection}/{name}") as connection:
             found = _find(connection, collection, reference)
             doomed = _IS_NAMED if version is None else entries.c.id == found.id
             key = {"within": collection, "named": name}
+            # Locked before the runs are read, to wait for any that is being created with them.
             ids = list(
                 connection.scalars(sa.select(entries.c.id).where(doomed).with_for_update(), key)
             )
@@ -154,15 +159,16 @@ class EntryStore:
 
     @contextmanager
     def _chunks(self, collection: Collection, reference: str) -> Iterator[Iterator[bytes]]:
-        with self._database.reading() as connection:
+        with self._database.looking_up() as connection:
             entry = _find(connection, collection, reference)
-            query = sa.select(entry_chunks.c.data).where(entry_chunks.c.entry_id == entry.id)
-            with closing(connection.scalars(query.order_by(entry_chunks.c.position))) as chunks:
-                yield iter(chunks)
+            # One at a time, as PostgreSQL's driver holds all of a query's rows at once.
+            chunks = (connection.scalar(_CHUNK, {"entry": entry.id, "at": at}) for at in count())
+            yield takewhile(lambda chunk: chunk is not None, chunks)
 
 
 def entry_id(connection: sa.Connection, collection: Collection, reference: str) -> int:
-    return int(_find(connection, collection, reference).id)
+    """The entry cannot be deleted until the transaction ends."""
+    return int(_find(connection, collection, reference, hold=True).id)
 
 
 def _definition(collection: Collection, metadata: Mapping[str, str]) -> Definition:
@@ -179,8 +185,12 @@ def _lookup(collection: Collection, reference: str) -> tuple[sa.Select[Any], dic
     }
 
 
-def _find(connection: sa.Connection, collection: Collection, reference: str) -> Any:
+def _find(
+    connection: sa.Connection, collection: Collection, reference: str, hold: bool = False
+) -> Any:
     query, key = _lookup(collection, reference)
+    if hold:
+        query = query.with_for_update(read=True, key_share=True)
     if row := connection.execute(query, key).first():
         return row
     if versions := list(connection.scalars(_VERSIONS, key)):

@@ -4,12 +4,18 @@ import sqlalchemy as sa
 
 metadata = sa.MetaData()
 
+
+def _sorted_text(length: int) -> sa.String:
+    """In the order of its bytes, as in SQLite, whatever language the database was made for."""
+    return sa.String(length).with_variant(sa.String(length, collation="C"), "postgresql")
+
+
 # Outlives its versions, so that a version number is never given out twice.
 entry_names = sa.Table(
     "entry_names",
     metadata,
     sa.Column("collection", sa.String(16), primary_key=True),
-    sa.Column("name", sa.String(128), primary_key=True),
+    sa.Column("name", _sorted_text(128), primary_key=True),
     sa.Column("last_version", sa.Integer, nullable=False),
 )
 
@@ -18,7 +24,7 @@ entries = sa.Table(
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("collection", sa.String(16), nullable=False),
-    sa.Column("name", sa.String(128), nullable=False),
+    sa.Column("name", _sorted_text(128), nullable=False),
     sa.Column("version", sa.Integer, nullable=False),
     sa.Column("kind", sa.String(16), nullable=False),
     sa.Column("class_count", sa.Integer, nullable=False),
@@ -41,7 +47,7 @@ runs = sa.Table(
     "runs",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("name", sa.String(128), nullable=False),
+    sa.Column("name", _sorted_text(128), nullable=False),
     sa.Column("step", sa.BigInteger),
     sa.Column("keep_rows", sa.Boolean, nullable=False),
     sa.Column("similarity_id", sa.ForeignKey("entries.id"), index=True),
@@ -81,7 +87,7 @@ run_batches = sa.Table(
     "run_batches",
     metadata,
     _of_run(),
-    sa.Column("batch_id", sa.String(200), primary_key=True),
+    sa.Column("batch_id", _sorted_text(200), primary_key=True),
     sa.Column("fingerprint", sa.String(32), nullable=False),
     sa.Column("count", sa.BigInteger, nullable=False),
     sa.Column("repeats", sa.BigInteger, nullable=False),
@@ -93,7 +99,7 @@ run_pieces = sa.Table(
     "run_pieces",
     metadata,
     _of_run(),
-    sa.Column("series", sa.String(208), primary_key=True),
+    sa.Column("series", _sorted_text(208), primary_key=True),
     sa.Column("start", sa.BigInteger, primary_key=True),
     sa.Column("stop", sa.BigInteger, nullable=False),
     sa.Column("nbytes", sa.Integer, nullable=False),

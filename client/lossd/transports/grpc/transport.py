@@ -122,7 +122,9 @@ class GrpcTransport:
         trailers = dict(cause.trailing_metadata() or ())
         if error := status.error_in(trailers.get(status.DETAILS, b"")):
             wait = str(trailers.get(status.RETRY_AFTER, ""))
-            return Transient(error, int(wait) / 1000) if wait.isdecimal() else error
+            if wait.isdecimal():  # the request was turned away before it did anything
+                return Transient(error, int(wait) / 1000)
+            return Transient(error) if repeatable and isinstance(error, Unavailable) else error
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return self._late()
         if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):

@@ -149,7 +149,7 @@ class Intake:
 def addressed(context: Context, call: Call[Options]) -> tuple[StoredRun, str]:
     """The run and the batch id that a call is about."""
     name, batch_id = checked_name(call.address["name"]), checked_batch_id(call.address["batch_id"])
-    with context.database.reading() as connection:
+    with context.database.looking_up() as connection:
         return tables.get(connection, name), batch_id
 
 

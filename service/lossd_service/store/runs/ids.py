@@ -131,6 +131,10 @@ class IdIndexes:
             while total > self._most_ids and len(self._held) > 1:
                 total -= self._held.popitem(last=False)[1].count + 1024
 
+    def clear(self) -> None:
+        with self._lock:
+            self._held.clear()
+
     def forget(self, run_id: int) -> None:
         with self._lock:
             for text in (False, True):

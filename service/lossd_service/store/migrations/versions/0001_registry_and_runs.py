@@ -10,20 +10,23 @@ down_revision = None
 def upgrade() -> None:
     _create_registry()
     _create_runs()
+    if op.get_context().dialect.name == "postgresql":
+        for table in ("entry_chunks", "run_pieces"):  # compressing floats is slow, and gains little
+            op.execute(f"ALTER TABLE {table} ALTER data SET STORAGE EXTERNAL")
 
 
 def _create_registry() -> None:
     op.create_table(
         "entry_names",
         sa.Column("collection", sa.String(16), primary_key=True),
-        sa.Column("name", sa.String(128), primary_key=True),
+        sa.Column("name", _sorted_text(128), primary_key=True),
         sa.Column("last_version", sa.Integer, nullable=False),
     )
     op.create_table(
         "entries",
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("collection", sa.String(16), nullable=False),
-        sa.Column("name", sa.String(128), nullable=False),
+        sa.Column("name", _sorted_text(128), nullable=False),
         sa.Column("version", sa.Integer, nullable=False),
         sa.Column("kind", sa.String(16), nullable=False),
         sa.Column("class_count", sa.Integer, nullable=False),
@@ -48,7 +51,7 @@ def _create_runs() -> None:
     op.create_table(
         "runs",
         sa.Column("id", sa.Integer, primary_key=True),
-        sa.Column("name", sa.String(128), nullable=False),
+        sa.Column("name", _sorted_text(128), nullable=False),
         sa.Column("step", sa.BigInteger),
         sa.Column("keep_rows", sa.Boolean, nullable=False),
         sa.Column("similarity_id", sa.Integer, sa.ForeignKey("entries.id"), index=True),
@@ -76,7 +79,7 @@ def _create_runs() -> None:
     op.create_table(
         "run_batches",
         _of_run(),
-        sa.Column("batch_id", sa.String(200), primary_key=True),
+        sa.Column("batch_id", _sorted_text(200), primary_key=True),
         sa.Column("fingerprint", sa.String(32), nullable=False),
         sa.Column("count", sa.BigInteger, nullable=False),
         sa.Column("repeats", sa.BigInteger, nullable=False),
@@ -85,12 +88,17 @@ def _create_runs() -> None:
     op.create_table(
         "run_pieces",
         _of_run(),
-        sa.Column("series", sa.String(208), primary_key=True),
+        sa.Column("series", _sorted_text(208), primary_key=True),
         sa.Column("start", sa.BigInteger, primary_key=True),
         sa.Column("stop", sa.BigInteger, nullable=False),
         sa.Column("nbytes", sa.Integer, nullable=False),
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
+
+
+def _sorted_text(length: int) -> sa.String:
+    """In the order of its bytes, as in SQLite, whatever language the database was made for."""
+    return sa.String(length).with_variant(sa.String(length, collation="C"), "postgresql")
 
 
 def _of_run() -> sa.Column[int]:
