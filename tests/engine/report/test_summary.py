@@ -110,7 +110,7 @@ def test_a_slice_is_the_report_of_its_rows(embedded, job):
             }
             expected = embedded.evaluate(**arguments(job) | only).to_dict()
             where = {"slice_name": name, "slice_value": str(value)}
-                where |= {"loss_histogram": None, "class_order": None}
+            where |= {"loss_histogram": None, "class_order": None}
             assert_same(report.slices[f"{name}={value}"], expected | where)
 
 
