@@ -25,7 +25,8 @@ _UNREADABLE = (ValueError, TypeError, OverflowError, RuntimeError)  # the last i
 
 def is_a(value: object, module: str, name: str) -> bool:
     """`isinstance` for a library that is only relevant if the caller has imported it."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    # Another thread may be halfway through importing it.
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def as_numbers(field: str, value: Any) -> Tensor:

@@ -1,5 +1,8 @@
 """Whatever holds the numbers, the same values give the same loss."""
 
+import sys
+import types
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -118,3 +121,8 @@ def test_the_callers_arrays_are_never_written_to(client, name):
     client.log_softmax(logits)
     for key, array in arrays.items():
         np.testing.assert_array_equal(array, before[key], key)
+
+
+def test_a_library_that_another_thread_is_still_importing(embedded, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", types.ModuleType("pandas"))
+    assert embedded.score([[0, 3]], [1]).count == 1
