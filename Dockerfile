@@ -15,7 +15,7 @@ RUN python -m venv /opt/lossd \
     fi \
     && /opt/lossd/bin/pip install --constraint constraints.txt torch
 COPY . .
-RUN /opt/lossd/bin/pip install --constraint constraints.txt .
+RUN /opt/lossd/bin/pip install --constraint constraints.txt '.[postgres]'
 
 FROM ${PYTHON_IMAGE} AS service
 RUN useradd --uid 10001 --user-group --create-home lossd \
