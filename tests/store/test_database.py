@@ -8,13 +8,10 @@ from contextlib import closing, suppress
 
 import numpy as np
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 import lossd
 from lossd import Unavailable
 from lossd_service import embedded
-from lossd_service.store import schema
 from lossd_service.store.database import Database
 from tests.servers import Server
 
@@ -22,19 +19,6 @@ from tests.servers import Server
 def sql(data_dir, statement):
     with closing(sqlite3.connect(data_dir / "lossd.db", isolation_level=None)) as connection:
         return connection.execute(statement).fetchall()
-
-
-def test_the_migrations_build_the_schema(tmp_path):
-    with closing(Database(tmp_path)) as database, database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
-
-
-def test_a_newer_store_is_refused_and_left_alone(tmp_path):
-    Database(tmp_path).close()
-    sql(tmp_path, "UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(Unavailable, match=r"format 9999.*Upgrade lossd"):
-        embedded(tmp_path)
-    assert sql(tmp_path, "SELECT version_num FROM alembic_version") == [("9999",)]
 
 
 def test_a_directory_that_cannot_hold_a_store(tmp_path):

@@ -101,8 +101,10 @@ class _Connection(psycopg.Connection[Any]):
 
 class _Cursor(psycopg.Cursor[Any]):
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
-        """As text, arrays would come back in hexadecimal. Only text can hold two statements."""
-        return super().execute(query, params, **options | {"binary": bool(params)})
+        """As text, arrays would come back in hexadecimal."""
+        # Only text can carry two statements at once, or the types that Alembic reads.
+        options["binary"] = bool(params) and "pg_catalog" not in query
+        return super().execute(query, params, **options)
 
 
 def _parsed(url: str) -> dict[str, Any]:
