@@ -32,9 +32,9 @@ def fill(client: Client, name: str, skip: int, order: np.ndarray) -> None:
 
 
 def with_pandas(baseline: Path, candidate: Path) -> object:
-    """The same tests of the means, classes and slices, and the flips; no F1, ECE or kappa."""
+    """The tests of the means, classes and slices, the flips, and the sums behind F1 and ECE."""
     ours = pd.read_parquet(baseline, columns=_COLUMNS)
-    theirs = pd.read_parquet(candidate, columns=[*_COLUMNS, "fold"])
+    theirs = pd.read_parquet(candidate, columns=[*_COLUMNS, "slices.fold"])
     both = ours.merge(theirs, on="id", suffixes=("_a", "_b"))
     both = both[both.label_a == both.label_b]
     right = [both[f"label_{run}"] == both[f"prediction_{run}"] for run in "ab"]
@@ -51,7 +51,14 @@ def with_pandas(baseline: Path, candidate: Path) -> object:
     return (
         changes.agg(["mean", "sem"]),
         stats.binomtest(int(fixed.sum()), int(fixed.sum() + broke.sum())),
-        [judged.groupby(by).agg(["mean", "sem"]) for by in (both.label_a, both.fold)],
+        [judged.groupby(by).agg(["mean", "sem"]) for by in (both.label_a, both["slices.fold"])],
+        [both.groupby([f"label_{run}", f"prediction_{run}"]).size() for run in "ab"],
+        [
+            (correct - confidence).groupby((confidence * 15).astype(int)).sum()
+            for correct, confidence in zip(
+                right, (both.confidence_a, both.confidence_b), strict=True
+            )
+        ],
         both.loc[changes.cross_entropy[broke].nlargest(100).index],
         both.loc[changes.cross_entropy[fixed].nsmallest(100).index],
     )

@@ -2,7 +2,8 @@
 
 import tempfile
 from contextlib import ExitStack
-from typing import IO
+from io import BufferedIOBase
+from typing import cast
 
 from lossd.api import comparison as api
 from lossd.calls import Call
@@ -22,10 +23,9 @@ def compare_runs(context: Context, call: Call[CompareOptions]) -> Comparison:
     try:
         with viewing(context, *names) as views, ExitStack() as files:
 
-            def scratch() -> IO[bytes]:
-                return files.enter_context(
-                    tempfile.SpooledTemporaryFile(_SCRATCH_IN_MEMORY, dir=directory)
-                )
+            def scratch() -> BufferedIOBase:
+                file = tempfile.SpooledTemporaryFile(_SCRATCH_IN_MEMORY, dir=directory)  # noqa: SIM115
+                return cast(BufferedIOBase, files.enter_context(file))
 
             baseline, candidate = (_side(context, view) for view in views)
             context.reserve(sum(map(memory_needed, (baseline, candidate))))

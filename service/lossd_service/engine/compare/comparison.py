@@ -11,7 +11,7 @@ from lossd_service.engine.compare.regressions import regressions
 from lossd_service.engine.compare.sides import Common, Side
 from lossd_service.engine.compare.sums import CLASSES
 
-_ROWS_IN_HAND, _BYTES_PER_ROW_IN_HAND = 1 << 19, 160
+_ROWS_IN_HAND, _BYTES_PER_ROW_IN_HAND = 1 << 19, 240
 
 
 @np.errstate(all="ignore")
@@ -20,8 +20,8 @@ def compare(
 ) -> Comparison:
     """`each` maps work over items, in order. `scratch` holds rows that come in another order."""
     common = Common(baseline, candidate)
-    found = Gathering(common, options.limit, each, scratch).gather()
-    differences = Differences(common, found, options.seed, options.bootstrap)
+    found = Gathering(common, options, each, scratch).gather()
+    differences = Differences(common, found, options.seed)
     notes = _pairing_notes(common, found) | common.notes | differences.notes
 
     slices = [

@@ -19,13 +19,14 @@ _Found = tuple[Method, float, float, float]  # low, high and the p-value
 
 
 class Differences:
-    def __init__(self, common: Common, gathered: Gathered, seed: int, resample: bool) -> None:
+    def __init__(self, common: Common, gathered: Gathered, seed: int) -> None:
         self._common, self._gathered = common, gathered
         self._paired = gathered.pairing != "none"
         self.notes: dict[str, str] = {}
         self._values = [self._values_of(side) for side in (0, 1)]
-        self._errors = self._bootstrap(seed) if resample and gathered.from_rows else {}
-        self._resampled = resample
+        self._errors = (
+            self._bootstrap(seed) if gathered.sums.resampled and gathered.from_rows else {}
+        )
         self._tests: dict[str, _Found | None] = {}
         self.metrics = {metric.name: self._difference(metric) for metric in common.shown}
 
@@ -84,7 +85,7 @@ class Differences:
             estimates = products.estimates(np.array([0]), metric.proportion, self._paired)
             t: Method = "paired_t" if self._paired else "welch_t"
             found = _single("mcnemar" if estimates.exact[0] else t, estimates.test)
-        elif not (metric.resampled and self._resampled):
+        elif metric not in self._gathered.sums.resampled:
             return None
         elif not self._gathered.from_rows:
             self.notes[metric.name] = "No interval, as the bootstrap needs the rows of both runs."

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from lossd.models.comparison import Pairing
+from lossd.models.comparison import CompareOptions, Pairing
 from lossd.tensors import Array
 from lossd_service.engine.compare import pairing
 from lossd_service.engine.compare.listing import Listing
@@ -39,9 +39,12 @@ class _Unpairable(Exception):
 
 
 class Gathering:
-    def __init__(self, common: Common, most_listed: int, each: Map, scratch: Scratch) -> None:
+    def __init__(
+        self, common: Common, options: CompareOptions, each: Map, scratch: Scratch
+    ) -> None:
         self._common, self._sides = common, common.sides
-        self._listing = partial(Listing, common, most_listed)
+        self._listing = partial(Listing, common, options.limit)
+        self._sums = partial(Sums, common, resample=options.bootstrap)
         self._each, self._scratch = each, scratch
 
     def gather(self) -> Gathered:
@@ -50,7 +53,7 @@ class Gathering:
         except _Unpairable as reason:
             why, listing = str(reason), reason.listing or self._listing()
         names = [name for name in self._sides[1].slice_names if name in self._sides[0].slice_names]
-        found = Gathered("none", Sums(self._common, names), listing, why_unpaired=why)
+        found = Gathered("none", self._sums(names), listing, why_unpaired=why)
         if all(side.chunks for side in self._sides):
             self._add_apart(found, names)
         else:
@@ -68,7 +71,7 @@ class Gathering:
         # A pair takes its slices from the candidate, where it has them.
         theirs = list(candidate.slice_names)
         ours = [name for name in baseline.slice_names if name not in theirs]
-        sums = Sums(self._common, theirs + ours)
+        sums = self._sums(theirs + ours)
         found = Gathered("id" if by_id else "order", sums, self._listing())
         rows = self._rows(found.values, (ours, theirs), by_id)
         if by_id:
@@ -96,7 +99,7 @@ class Gathering:
         for side, rows in enumerate(piece.alone):
             if rows:
                 listing.note_alone(side, rows)
-        if not (piece.pairs and piece.pairs[0]):
+        if not piece.pairs[0]:
             return None, listing, ()
         ours, theirs = piece.pairs
         labels = ours.columns["label"], self._common.classes(1, theirs.columns["label"])

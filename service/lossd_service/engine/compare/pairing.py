@@ -4,8 +4,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from io import BufferedIOBase
 from itertools import chain, groupby
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,17 +15,18 @@ from lossd_service.engine.compare import loops
 from lossd_service.engine.compare.rows import Rows
 
 Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
-Scratch: TypeAlias = Callable[[], IO[bytes]]  # an empty file, which its maker closes
+Scratch: TypeAlias = Callable[[], BufferedIOBase]  # an empty file, which its maker closes
 
-_ROWS_IN_A_PART = 1 << 16
-_MOST_PARTS = 256
+_ROWS_IN_A_PART = 1 << 17
+_MOST_PARTS = 256  # so that a byte numbers them
+_KEYS = ("key", "check")
 
 
 @dataclass(frozen=True, slots=True)
 class Piece:
     """Whole samples. `pairs` holds the same rows twice, the baseline's first; `alone` the rest."""
 
-    pairs: tuple[Rows, Rows] | None
+    pairs: tuple[Rows, Rows]
     alone: tuple[Rows | None, Rows | None] = (None, None)
 
 
@@ -52,7 +54,7 @@ def by_id(
     """While the runs list the same ids, they are read side by side. The rest of each is then
     dealt by id into parts, small enough to join in the processor's cache."""
     cursors = _Cursor(baseline), _Cursor(candidate)
-    yield from _in_step(cursors, same=("key", "check"))
+    yield from _in_step(cursors, same=_KEYS)
     if any(cursor.ahead for cursor in cursors):
         parts = min(rows // _ROWS_IN_A_PART + 1, _MOST_PARTS)
         ours, theirs = (_Shelf(scratch(), parts, cursor.rest(), each) for cursor in cursors)
@@ -75,13 +77,13 @@ def _in_step(
 
 class _Dealt(NamedTuple):
     dtype: np.dtype[Any]
-    bounds: Array  # where in the file each part starts, and the last one ends
+    bounds: list[int]  # where in the file each part starts, and the last one ends
 
 
 class _Shelf:
     """One run's rows in a file, to be read a part at a time."""
 
-    def __init__(self, file: IO[bytes], parts: int, pieces: Iterator[Rows], each: Map) -> None:
+    def __init__(self, file: BufferedIOBase, parts: int, pieces: Iterator[Rows], each: Map) -> None:
         self._file, self._parts, self._lock = file, parts, threading.Lock()
         self._dealt = list(each(self._deal, pieces))
 
@@ -92,30 +94,32 @@ class _Shelf:
         with self._lock:
             start = self._file.tell()
             self._file.write(packed.view(np.uint8).data)
-        return _Dealt(packed.dtype, start + np.append(0, ends))
+        return _Dealt(packed.dtype, [start, *(start + ends).tolist()])
 
-    def part(self, part: int) -> Rows | None:
+    def part(self, part: int) -> Array:
+        """Packed."""
         found = []
         for dtype, alike in groupby(self._dealt, lambda dealt: dealt.dtype):
-            spans = [dealt.bounds[part : part + 2].tolist() for dealt in alike]
+            spans = [dealt.bounds[part : part + 2] for dealt in alike]
+            data, end = np.empty(sum(stop - start for start, stop in spans), np.uint8), 0
+            room = data.data
             with self._lock:
-                data = [self._read(start, stop) for start, stop in spans]
-            found.append(Rows.unpacked(np.frombuffer(b"".join(data), dtype)))
-        return Rows.joined(found) if found else None
-
-    def _read(self, start: int, stop: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(stop - start)
+                for start, stop in spans:
+                    self._file.seek(start)
+                    end += self._file.readinto(room[end : end + stop - start])
+            found.append(data.view(dtype))
+        if len(found) > 1:  # as when only some batches have weights
+            return Rows.joined(list(map(Rows.unpacked, found))).packed()
+        return found[0] if found else np.empty(0, [("key", np.uint64)])
 
 
 def _joined(baseline: _Shelf, candidate: _Shelf, part: int) -> Piece:
-    ours, theirs = baseline.part(part), candidate.part(part)
-    if not (ours and theirs):
-        return Piece(None, (ours, theirs))
-    keys = (rows.column(name) for rows in (ours, theirs) for name in ("key", "check"))
-    partner = loops.partners(*keys)
+    ours, packed = Rows.unpacked(baseline.part(part)), candidate.part(part)
+    theirs = Rows.unpacked(packed, only=_KEYS)
+    partner = loops.partners(*(rows.column(name) for rows in (ours, theirs) for name in _KEYS))
     if (found := partner >= 0).all() and len(ours) == len(theirs):
-        return Piece((ours, theirs[partner]))
+        return Piece((ours, Rows.unpacked(packed.take(partner))))
     left = np.ones(len(theirs), bool)
     left[partner[found]] = False
-    return Piece((ours[found], theirs[partner[found]]), (ours[~found], theirs[left]))
+    pairs = ours[found], Rows.unpacked(packed.take(partner[found]))
+    return Piece(pairs, (ours[~found], Rows.unpacked(packed[left])))

@@ -6,6 +6,7 @@ an id that is text, or without ids the sample's number. `check` tells apart the 
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -52,23 +53,27 @@ class Rows:
 
     def packed(self) -> Array:
         """As one array of small records, which move far quicker than a column at a time."""
-        types = {
-            name: np.min_scalar_type(column.max(initial=0)) if _is_index(name) else column.dtype
-            for name, column in self.columns.items()
-        }
-        packed = np.empty(len(self), list(types.items()))
+        packed = np.empty(len(self), [_field(*column) for column in self.columns.items()])
         for name, column in self.columns.items():
             packed[name] = column
         return packed
 
     @classmethod
-    def unpacked(cls, packed: Array) -> "Rows":
+    def unpacked(cls, packed: Array, only: Sequence[str] = ()) -> "Rows":
         return cls(
             {
                 name: np.array(packed[name], np.int64 if _is_index(name) else None)
                 for name in packed.dtype.names or ()
+                if name in only or not only
             }
         )
+
+
+def _field(name: str, column: Array) -> tuple[str, np.dtype[Any]]:
+    if not _is_index(name):
+        return name, column.dtype
+    # Pieces of one type are read back as one, so the first rows get the width of later ones.
+    return name, np.min_scalar_type(column.max(initial=1 << 16 if name == "row" else 0))
 
 
 def _is_index(column: str) -> bool:

@@ -47,7 +47,7 @@ class SideSums:
 
     def __init__(self, common: Common, side: int, figures: Sequence[Figure]) -> None:
         self.scheme = scheme = common.sides[side].scheme
-        self._block_count = block_count(len(common.names))
+        self._block_count = block_count(len(common.names)) if figures else 1
         self.blocks = Blocks(scheme, self._block_count, figures)
         self._cells = Tally.of(scheme.class_count**2, np.empty(0, np.int64), [None])
         self._ranking = Ranking(Records.none(), Groups()) if scheme.class_count == 2 else None
@@ -79,9 +79,10 @@ class SideSums:
 
 
 class Sums:
-    def __init__(self, common: Common, slices: Sequence[str]) -> None:
+    def __init__(self, common: Common, slices: Sequence[str], resample: bool) -> None:
         self._common, self._slices = common, slices
-        self.resampled = [m for m in common.compared if isinstance(m, Figure) and m.resampled]
+        figures = (metric for metric in common.compared if isinstance(metric, Figure))
+        self.resampled = [figure for figure in figures if resample and figure.resampled]
         self.sides = [SideSums(common, side, self.resampled) for side in (0, 1)]
         means = {mean.name for side in common.sides for mean in means_of(side.scheme)}
         self.by_group = [m for m in common.compared if isinstance(m, Mean) and m.name in BY_GROUP]
