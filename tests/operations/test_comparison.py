@@ -16,27 +16,27 @@ NAMES = ["cat", "dog", "<b>eel</b>", "fox"]
 
 
 @pytest.fixture
-def store(name):
+def make_run(name):
     """Makes a run of each set of predictions. `create` has the run's options."""
     numbers = itertools.count()
 
-    def store(client, predictions, create=None, **arguments):
+    def make_run(client, predictions, create=None, **arguments):
         run = client.runs.create(f"{name}-{next(numbers)}", **create or {})
         arguments = {"ids": predictions.ids, **arguments}
         run.add(predictions.logits, arguments.pop("labels", predictions.labels), **arguments)
         return run.name
 
-    return store
+    return make_run
 
 
 @pytest.fixture
-def compare(embedded, store):
+def compare(embedded, make_run):
     """Arguments for both runs, then `ours` for the baseline alone and `theirs` for the other."""
 
     def compare(baseline, candidate, ours=None, theirs=None, **both):
         return embedded.runs.compare(
-            store(embedded, baseline, **both | (ours or {})),
-            store(embedded, candidate, **both | (theirs or {})),
+            make_run(embedded, baseline, **both | (ours or {})),
+            make_run(embedded, candidate, **both | (theirs or {})),
         )
 
     return compare
@@ -60,10 +60,10 @@ def assert_error(found, error, samples):
     )
 
 
-def test_rows_are_paired_by_id(client, store):
+def test_rows_are_paired_by_id(client, make_run):
     baseline, candidate = two_models()
     mixed = shuffled(candidate)
-    runs = [store(client, model, classes=NAMES) for model in (baseline, mixed)]
+    runs = [make_run(client, model, classes=NAMES) for model in (baseline, mixed)]
     found = client.runs.compare(*runs)
 
     assert (found.baseline, found.candidate, found.pairing, found.count) == (*runs, "id", 400)
@@ -97,12 +97,14 @@ def test_rows_are_paired_by_id(client, store):
     assert first.candidate_loss - first.baseline_loss == pytest.approx(rise[at])
 
 
-def test_rows_that_do_not_match_are_reported_and_left_out(client, store):
+def test_rows_that_do_not_match_are_reported_and_left_out(client, make_run):
     baseline, candidate = (m.having(ids=np.char.add("r", m.ids.astype(str))) for m in two_models())
     labels = candidate.labels.copy()
     labels[10:12] = (labels[10:12] + 1) % 4
     changed = candidate.having(labels=labels)
-    found = client.runs.compare(store(client, baseline[:397]), store(client, changed[1:][::-1]))
+    found = client.runs.compare(
+        make_run(client, baseline[:397]), make_run(client, changed[1:][::-1])
+    )
 
     counts = found.only_in_baseline, found.only_in_candidate, found.different_labels, found.count
     assert counts == (1, 3, 2, 394)
@@ -114,15 +116,15 @@ def test_rows_that_do_not_match_are_reported_and_left_out(client, store):
     ]
     assert "2 with different labels" in found.notes["pairing"]
     kept = np.r_[1:10, 12:397]
-    clean = client.runs.compare(store(client, baseline[kept]), store(client, candidate[kept]))
+    clean = client.runs.compare(make_run(client, baseline[kept]), make_run(client, candidate[kept]))
     assert_same_metrics(found, clean)
 
 
-def test_infinite_losses(client, store):
+def test_infinite_losses(client, make_run):
     finite, _ = two_models(50)
     logits = finite.logits.copy()
     logits[3, finite.labels[3]] = -np.inf
-    good, bad = store(client, finite), store(client, finite.having(logits=logits))
+    good, bad = make_run(client, finite), make_run(client, finite.having(logits=logits))
 
     found = client.runs.compare(good, bad)
     loss = found.metrics["cross_entropy"]
@@ -144,8 +146,8 @@ def test_infinite_losses(client, store):
     assert "Infinite in" in gates.failures(both, no_worse="cross_entropy")[0]
 
 
-def test_options_and_refusals(client, store, name):
-    runs = [store(client, model) for model in two_models(100)]
+def test_options_and_refusals(client, make_run, name):
+    runs = [make_run(client, model) for model in two_models(100)]
     found = client.runs.compare(*map(client.runs.get, runs), bootstrap=False, limit=2)
     assert found.metrics["ece"].low is None
     assert (len(found.broken), len(found.worse_classes)) == (2, 2)
@@ -158,10 +160,10 @@ def test_options_and_refusals(client, store, name):
         client.runs.compare(runs[0], "a/b")
 
 
-def test_the_bootstrap_is_seeded_and_agrees_with_resampling_rows(embedded, store, name):
+def test_the_bootstrap_is_seeded_and_agrees_with_resampling_rows(embedded, make_run, name):
     embedded.similarities.ordinal(name, classes=4, r=0.3)
     models = two_models(500, skills=(2.5, 1.5))
-    runs = [store(embedded, model, {"similarity": name}) for model in models]
+    runs = [make_run(embedded, model, {"similarity": name}) for model in models]
     found = embedded.runs.compare(*runs).metrics
 
     def figures(model):
