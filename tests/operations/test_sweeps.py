@@ -94,6 +94,22 @@ def test_a_swept_lower_bound_replaces_the_entrys_own(client, name, kind):
     assert named == [(f"{name}@1", None, bound) for bound in bounds]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "classes"), [(torch.float64, 45), (torch.bfloat16, 45), (torch.float32, 2100)]
+)
+def test_a_list_and_lower_bounds_just_below_a_similarity(engine, name, dtype, classes):  # noqa: F811
+    """A class that barely clears the bound holds nearly all of the mass."""
+    vectors = np.random.default_rng(0).random((classes, 4))
+    engine.client.similarities.from_embeddings(name, vectors, lower_bound=0.3)
+    bounds = [0, 0.8, oracle.from_embeddings(vectors[:2])[0, 1] - 1e-4]
+    logits, labels = torch.linspace(-60, -40, classes).repeat(4, 1).to(dtype), [9, 0, -100, 0]
+    logits[:, 1] = 0
+    options = {"similarity": name, "similarities": [name], "sweep_lower_bound": bounds}
+    found = engine.score(logits=logits, labels=labels, **options)
+    logs = (oracle.exact(oracle.from_embeddings(vectors, b)).log() for b in [0.3, *bounds])
+    assert_each_matches(found, logs, narrow=dtype != torch.float64, logits=logits, labels=labels)
+
+
 def test_a_report_has_them_for_each_slice_and_prints_them(client, name):
     client.similarities.ordinal(name, 3, 0.5)
     options = {"similarity": name, "similarities": name, "sweep_r": np.array([0, 0.9])}

@@ -78,16 +78,20 @@ class Catalogue:
         value = self.cache.get(key, lambda: self._ready(Reordered(entry.value, order), dense))
         return Loaded(entry.summary, value, classes)
 
-    def without_lower_bound(self, reference: str) -> Similarity:
+    def without_lower_bound(self, entry: Loaded[Similarity], order: Array | None) -> Similarity:
         """A similarity that has a lower bound, as it would be with one of 0."""
 
         def build() -> Similarity:
-            content = self.store.content("similarities", reference)
-            definition = content.definition.model_copy(update={"lower_bound": 0.0})
-            return self._ready(build_similarity(definition, content.array, self._device))
+            content = self.store.content("similarities", entry.summary.ref)
+            value = entry.value
+            if dict(content.definition)["lower_bound"]:
+                definition = content.definition.model_copy(update={"lower_bound": 0.0})
+                value = self._ready(build_similarity(definition, content.array, self._device))
+            dense = isinstance(value, Dense)
+            return value if order is None else self._ready(Reordered(value, order), dense)
 
-        summary = self.store.find("similarities", reference)
-        return self.cache.get((summary.content_hash, "without lower bound"), build)
+        digest = None if order is None else hashlib.sha256(order.data).digest()
+        return self.cache.get((entry.summary.content_hash, digest, "no lower bound"), build)
 
     def kinship(self, reference: str, classes: Classes | None) -> Kinship:
         """What a similarity's kind says of its classes, in the order of `classes`."""

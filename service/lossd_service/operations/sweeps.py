@@ -1,7 +1,6 @@
 """From the options that ask for several similarities to their matrices."""
 
 import hashlib
-from functools import cache
 
 import torch
 
@@ -9,7 +8,7 @@ from lossd.errors import InvalidInput
 from lossd.models.scoring import ScoreOptions
 from lossd.tensors import Array
 from lossd_service.engine.classes import Classes
-from lossd_service.engine.similarities import Ordinal, Reordered, Rescaled, Similarity, bytes_held
+from lossd_service.engine.similarities import Ordinal, Reordered, Similarity, bytes_held
 from lossd_service.engine.stacks import Stack
 from lossd_service.engine.sweeps import Sweep, Variant
 from lossd_service.operations.catalogue import Loaded
@@ -60,26 +59,21 @@ def sweep_of(
         for (variant, entry), order in zip(members, orders, strict=True)
     )
 
-    @cache
-    def unbounded(reference: str) -> Similarity:
-        return context.catalogue.without_lower_bound(reference)
-
-    def varied(variant: Variant, stored: Similarity) -> Similarity:
-        if variant.r is not None:
-            return Ordinal(stored.size, variant.r, stored.device)
-        if variant.lower_bound is not None:
-            return Rescaled(unbounded(variant.similarity), variant.lower_bound)
-        return stored
-
     def build() -> Stack:
-        in_own_order = [varied(variant, entry.value) for variant, entry in members]
-        matrices = [
-            matrix if order is None else Reordered(matrix, order)
-            for matrix, order in zip(in_own_order, orders, strict=True)
-        ]
+        tabled: list[Similarity] = []
+        source, bounds = None, []
+        for (variant, entry), order in zip(members, orders, strict=True):
+            if variant.lower_bound is not None:
+                source = source or context.catalogue.without_lower_bound(entry, order)
+                bounds.append(variant.lower_bound)
+                continue
+            matrix = entry.value
+            if variant.r is not None:
+                matrix = Ordinal(matrix.size, variant.r, matrix.device)
+            tabled.append(matrix if order is None else Reordered(matrix, order))
         if (device := context.backend.device).type == "cuda":
             torch.cuda.synchronize(device)  # the workers read them on streams of their own
-        return Stack(matrices)
+        return Stack(tabled, source, bounds)
 
     stack = context.catalogue.cache.get(key, build)
     return Sweep([variant for variant, _ in members], stack, weights)

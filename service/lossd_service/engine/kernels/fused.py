@@ -17,6 +17,7 @@ from lossd_service.engine.kernels.compiling import compiled
 from lossd_service.engine.kernels.definition import TorchKernel
 from lossd_service.engine.kernels.rows import IGNORED, SMALLEST_EXACT_MASS, Question, Rows, Survey
 from lossd_service.engine.kernels.simd import WIDTH, load, load_some
+from lossd_service.engine.stacks import Stack
 
 _LARGEST_SQUARED_LOG = 300  # unchecked probabilities beyond e^±this have no square in float64
 _SINGLE_PRECISION = 5e-7  # the most by which a confidence from float32 terms is off, relatively
@@ -40,7 +41,7 @@ if "+f16c" in _FEATURES.split(",") or not _TRIPLE.startswith(("x86", "i386", "i6
 def _compiled(bits: str, surveys: bool) -> Any:
     """`surveys` is a constant to the compiler, so a loss alone pays nothing for it.
 
-    A stack is read only beside a survey, which adds little and saves compiling a third kernel.
+    The kernel that surveys also reads stacks, which saves compiling a third.
     """
     # numba's cache watches only this file, but its key includes what the function closes over.
     simd_version = hashlib.sha256(inspect.getsource(simd).encode()).hexdigest()
@@ -57,23 +58,32 @@ def _compiled(bits: str, surveys: bool) -> Any:
         answers: Any,
         stack: Any,
         steps: Any,
+        source: Any,
+        source_rows: Any,
+        bounds: Any,
+        sequence: Any,
         masses: Any,
     ) -> str:
         classes = scores.shape[1]
         tail = classes % WIDTH
         body = classes - tail
-        ahead = max(classes, _PREFETCH_COLUMNS)
         padding = 0.0 if linear else -np.inf
+        surveyed = surveys and len(answers) > 0
         ordinal = surveys and len(order) > 0
-        keeps = ordinal or (surveys and len(steps) > 0)
-        kept = np.empty((1, body + WIDTH if keeps else 0))
-        for row in range(len(labels)):
+        stacked = surveys and len(masses) > 0
+        keeps = ordinal or stacked
+        ahead = 0 if stacked else max(classes, _PREFETCH_COLUMNS)
+        kept = _aligned(body + WIDTH) if keeps else np.empty((1, 0))
+        # Rows of one label follow each other, so that its part of a stack is fetched once.
+        for turn in range(len(labels)):
+            row = sequence[turn] if stacked else turn
+            next_row = sequence[min(turn + 1, len(labels) - 1)] if stacked else row
             label = labels[row]
             if label == IGNORED:
                 continue
             last = load_some(scores, row, body, tail, padding)
             top = last
-            if surveys or not linear:
+            if surveyed or not linear:
                 for column in range(0, body, WIDTH):
                     top = simd.maximum(load(scores, row, column), top)
                 top = simd.largest(top)
@@ -92,9 +102,9 @@ def _compiled(bits: str, surveys: bool) -> Any:
             rank = simd.count_above(last, true_score, label - body)
             if keeps:
                 simd.store(kept, 0, body, total)
-            simd.prefetch(scores, row, body + ahead)
+            simd.prefetch(scores, next_row, body + ahead)
             for column in range(0, body, WIDTH):
-                simd.prefetch(scores, row, column + ahead)
+                simd.prefetch(scores, next_row, column + ahead)
                 x = load(scores, row, column)
                 terms = _terms(x, peak, linear)
                 total = total + terms
@@ -102,31 +112,39 @@ def _compiled(bits: str, surveys: bool) -> Any:
                     weighed = weighed + terms * load(table, like, column)
                 elif weigh == _LOGITS:
                     weighed = weighed + simd.as_float64(x - peak) * load(table, like, column)
-                if surveys:
+                if stacked and weigh == _TERMS:
+                    simd.prefetch(table, table_rows[next_row], column)
+                    simd.prefetch(table, table_rows[next_row], column + WIDTH // 2)
+                if surveyed:
                     squares = squares + terms * terms
                     prediction = min(prediction, column + simd.first_equal(x, top))
                     rank += simd.count_above(x, true_score, label - column)
-                    if keeps:
-                        simd.store(kept, 0, column, terms)
+                if keeps:
+                    simd.store(kept, 0, column, terms)
 
             out[0, row] = simd.first(peak)
             out[1, row] = simd.total(total)
             out[2, row] = simd.first(true_score)
             if weigh != _NOTHING:
                 out[3, row] = simd.total(weighed)
-            if surveys:
-                scale = 1 / simd.total(total)
+            scale = 1 / simd.total(total)
+            if surveyed:
                 answers[0, row] = prediction
                 answers[1, row] = rank
                 answers[2, row] = simd.first(top) * scale if linear else scale
                 answers[3, row] = simd.total(squares) * scale * scale
                 if ordinal:
                     answers[4, row] = _cumulative_squares(kept[0], scale, order, label)
-                following = labels[min(row + 1, len(labels) - 1)]
+            if stacked:
                 for k in range(len(steps)):
                     start, step = steps[k, 0], steps[k, 1]
-                    now, later = start + label * step, start + following * step
+                    now, later = start + label * step, start + labels[next_row] * step
                     masses[row, k] = _mass(kept, classes, stack, now, later) * scale
+                for k in range(bounds.shape[1]):
+                    bound = simd.first_everywhere(load_some(bounds, 0, k, 1, 0.0))
+                    now, later = source_rows[row], source_rows[next_row] if k == 0 else -1
+                    mass = _mass_above(kept, source, now, later, bound) / (1 - bounds[0, k])
+                    masses[row, len(steps) + k] = mass * scale
         return simd_version
 
     def array(dtype: Any, axes: int) -> Any:
@@ -145,6 +163,10 @@ def _compiled(bits: str, surveys: bool) -> Any:
         out,
         array(_stack_dtype(bits), 2),
         array(np.int64, 2),
+        table,
+        labels,
+        table,
+        labels,
         out,
     )
     return compiled(scan, signature)
@@ -170,6 +192,14 @@ def _cumulative_squares(terms: Any, scale: float, order: Any, label: int) -> flo
 
 
 @numba.njit(inline="always")
+def _aligned(length: int) -> Any:
+    """A row of float64 that starts on a cache line, so that no vector straddles two."""
+    room = np.empty(length + 8)
+    skip = -np.int64(room.ctypes.data) % 64 // 8
+    return room[skip : skip + length].reshape(1, length)
+
+
+@numba.njit(inline="always")
 def _mass(terms: Any, classes: int, stack: Any, start: int, following: int) -> Any:
     """Σ terms · the stack's values from `start` on. Those from `following` on are needed next."""
     body = classes - classes % WIDTH
@@ -182,11 +212,45 @@ def _mass(terms: Any, classes: int, stack: Any, start: int, following: int) -> A
     return simd.total(mass + other)
 
 
+@numba.njit(inline="always")
+def _mass_above(terms: Any, source: Any, row: int, following: int, bound: Any) -> Any:
+    """Σ terms · max(0, source[row] - bound). Row `following`, if there is one, is needed next."""
+    classes, zero = source.shape[1], simd.zeros_like(bound)
+    body = classes - classes % WIDTH
+    last = simd.maximum(load_some(source, row, body, classes - body, 0.0) - bound, zero)
+    mass, other = load(terms, 0, body) * last, zero
+    for column in range(0, body, WIDTH):
+        if following >= 0:
+            simd.prefetch(source, following, column)
+            simd.prefetch(source, following, column + WIDTH // 2)
+        above = simd.maximum(load(source, row, column) - bound, zero)
+        mass, other = other + load(terms, 0, column) * above, mass
+    return simd.total(mass + other)
+
+
 _NO_TABLE = np.empty((0, 0))
 _NO_ORDER = np.empty(0, np.int64)
-_NO_STACKS = {bits: np.empty((0, 0), _stack_dtype(bits)) for bits in _BITS.values()}
 _NO_STEPS = np.empty((0, 2), np.int64)
+_NO_STACK = {
+    bits: (
+        np.empty((0, 0), _stack_dtype(bits)),
+        _NO_STEPS,
+        _NO_TABLE,
+        _NO_ORDER,
+        _NO_TABLE,
+        _NO_ORDER,
+        _NO_TABLE,
+    )
+    for bits in _BITS.values()
+}
 _ANSWERS = ("prediction", "rank", "confidence", "squares", "cumulative_squares")
+
+
+def _stacked(stack: Stack, labels: Array, bits: str) -> tuple[Array, ...]:
+    """The kernel's arguments from `stack` to `masses`."""
+    source = stack.source.lookup(labels) if stack.source else (_NO_TABLE, _NO_ORDER)
+    table, masses = stack.table(_stack_dtype(bits)), np.ones((len(labels), len(stack.members)))
+    return table, stack.steps, *source, stack.bounds, labels.argsort(), masses
 
 
 class FusedKernel:
@@ -219,14 +283,11 @@ class FusedKernel:
             table_rows = np.arange(len(labels)) % len(table)
         out = np.ones((3 if weigh == _NOTHING else 4, len(labels)))
         survey, order, answers = question.survey, _NO_ORDER, _NO_TABLE
-        if surveys := bool(survey or question.stack):
-            order = survey.order if survey and survey.order is not None else _NO_ORDER
+        if survey:
+            order = _NO_ORDER if survey.order is None else survey.order
             answers = np.ones((5 if len(order) else 4, len(labels)))
-        stack, steps, masses = _NO_STACKS[bits], _NO_STEPS, _NO_TABLE
-        if question.stack:
-            stack, steps = question.stack.table(stack.dtype), question.stack.steps
-            masses = np.ones((len(labels), len(steps)))
-        _compiled(bits, surveys)(
+        stacked = _stacked(question.stack, labels, bits) if question.stack else _NO_STACK[bits]
+        _compiled(bits, bool(survey or question.stack))(
             scores.view(bits),
             labels,
             question.linear,
@@ -236,13 +297,11 @@ class FusedKernel:
             order,
             out,
             answers,
-            stack,
-            steps,
-            masses,
+            *stacked,
         )
-        found = dict(zip(_ANSWERS, answers, strict=False)) if survey else {}
+        found = dict(zip(_ANSWERS, answers, strict=False))
         if question.stack:
-            found["masses"] = masses
+            found["masses"] = stacked[-1]
         if survey and not question.linear and bits != "float64":
             self._sharpen(found["confidence"], scores, labels, survey)
 
