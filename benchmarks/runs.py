@@ -1,11 +1,9 @@
 """Runs: what storing adds to scoring, and what stays flat as a run grows."""
 
 import os
-import statistics
 import tempfile
 from collections.abc import Iterator
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,7 @@ import pandas as pd
 import lossd
 import lossd_service
 from benchmarks import workloads
-from benchmarks.harness import AtMost, Comparison, Faster, Within, compare, medians, timed
+from benchmarks.harness import AtMost, Comparison, Faster, Within, compare, medians
 from benchmarks.memory import peak_growth
 from tests.servers import Server
 
@@ -50,25 +48,37 @@ def _reading(client: lossd.Client, directory: Path) -> Iterator[Comparison]:
             ids, folds = random.integers(2**63, size=100_000), random.integers(10, size=100_000)
             run.add(logits, labels, ids=ids, slices={"fold": folds})
     size = sum(file.stat().st_size for file in directory.iterdir()) / 10_100_000
-    yield Comparison("The store, a row with an id and a slice", size, target=AtMost(64 + 9), unit="bytes")
-    yield compare("`run.report()`, 10 million rows", large.report, "100,000 rows", small.report, Within(2))
+    yield Comparison(
+        "The store, a row with an id and a slice", size, target=AtMost(64 + 9), unit="bytes"
+    )
+    yield compare(
+        "`run.report()`, 10 million rows", large.report, "100,000 rows", small.report, Within(2)
+    )
 
     path, by_fold = directory / "rows.parquet", partial(large.report, by="fold")
     growth = peak_growth(os.getpid(), partial(large.export, path))
-    yield Comparison("`run.export`, 10 million rows: memory", growth, target=AtMost(1e9), unit="bytes")
+    yield Comparison(
+        "`run.export`, 10 million rows: memory", growth, target=AtMost(1e9), unit="bytes"
+    )
     growth = peak_growth(os.getpid(), by_fold)
-    yield Comparison("A slice report, 10 million rows: memory", growth, target=AtMost(1e9), unit="bytes")
+    yield Comparison(
+        "A slice report, 10 million rows: memory", growth, target=AtMost(1e9), unit="bytes"
+    )
     columns = ["label", "prediction", "rank", "cross_entropy", "brier", "slices.fold"]
     theirs = partial(_in_pandas, pd.read_parquet(path, columns=columns))
     found = [report.metrics["accuracy"] for report in by_fold().slices.values()]
     np.testing.assert_allclose(found, theirs()["correct"])
     peer = "pandas on the exported rows, already loaded: four means and the confusions"
-    yield compare("`run.report(by=...)`, 10 million rows", by_fold, peer, theirs, Faster(3), rounds=3)
+    yield compare(
+        "`run.report(by=...)`, 10 million rows", by_fold, peer, theirs, Faster(3), rounds=3
+    )
     [seconds] = medians(partial(large.worst, label=3, prediction=4), rounds=3)
     yield Comparison("`run.worst` of a confusion, 10 million rows", seconds, target=AtMost(1))
 
     for step in range(998):
-        client.runs.create(f"run-{step}", tags={"model": "m"}, step=step).add(logits[:9], labels[:9])
+        client.runs.create(f"run-{step}", tags={"model": "m"}, step=step).add(
+            logits[:9], labels[:9]
+        )
     [seconds] = medians(client.runs.list, rounds=3)
     yield Comparison("`runs.list()`, 1,000 runs with their metrics", seconds, target=AtMost(1))
 

@@ -55,6 +55,17 @@ def sum_by_key(keys: Array, columns: Sequence[Array | None] | Array) -> tuple[Ar
     return seen if found is None else found, np.array(sums, np.float64)
 
 
+def _merged(keys: Array, sums: Array) -> tuple[Array, Array]:
+    """`sum_by_key` for keys that lie in a few sorted stretches, which a stable sort only merges."""
+    if _are_dense(keys):
+        return sum_by_key(keys, sums)
+    order = keys.argsort(kind="stable")
+    first = np.diff(keys := keys[order], prepend=-1) != 0
+    places = np.empty(len(keys), np.int64)
+    places[order] = first.cumsum() - 1
+    return keys[first], np.array([np.bincount(places, column) for column in sums])
+
+
 def _are_dense(keys: Array) -> bool:
     """Whether a table of every key up to the largest costs less than sorting."""
     return not len(keys) or (int(keys.max()) < 4 * len(keys) + 1024 and int(keys.min()) >= 0)
@@ -95,7 +106,7 @@ class Tally:
     def totals(self) -> tuple[Array, Array]:
         if len(self._pieces) > 1:
             keys, sums = zip(*self._pieces, strict=True)
-            self._pieces = [sum_by_key(np.concatenate(keys), np.concatenate(sums, axis=1))]
+            self._pieces = [_merged(np.concatenate(keys), np.concatenate(sums, axis=1))]
             self._pending = 0
         return self._pieces[0]
 

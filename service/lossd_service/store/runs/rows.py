@@ -55,7 +55,7 @@ class Kept(NamedTuple):
 
 class Rows(Series[Kept]):
     small_bytes = 32 << 10
-    most_bytes = 2 << 20
+    most_bytes = 3 << 19
 
     def __init__(self, connection: sa.Connection, run_id: int) -> None:
         super().__init__(connection, run_id, "rows")
