@@ -78,3 +78,13 @@ def test_small_batches_take_little_room(tmp_path, keep_rows, most):
     [(pieces, nbytes)] = sql(tmp_path, "SELECT count(*), sum(length(data)) FROM run_pieces")
     assert pieces < 10
     assert nbytes < most
+
+
+def test_deleting_a_run_gives_its_room_back(tmp_path):
+    with embedded(tmp_path) as client:
+        client.runs.create("large").add(*predictions(300_000))
+        (later := client.runs.create("later")).add(*predictions(1000))
+        worst = later.worst()
+        client.runs.delete("large")
+        assert (tmp_path / "lossd.db").stat().st_size < 2e6
+        assert later.worst() == worst

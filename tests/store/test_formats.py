@@ -36,7 +36,8 @@ def test_an_old_store_reads_and_goes_on(old):
 
 
 def test_metrics_that_came_or_went_after_a_run_was_stored(old, monkeypatch):
-    new = SimpleNamespace(metrics=lambda scheme: [Mean("sureness", lambda rows: rows.confidence)])
+    sureness = Mean("sureness", lambda rows: rows.confidence, higher_is_better=True)
+    new = SimpleNamespace(metrics=lambda scheme: [sureness])
     families = [family for family in metrics._FAMILIES if family is not metrics.probabilities]
     monkeypatch.setattr(metrics, "_FAMILIES", [new, *families])
     for name, options in RUNS.items():

@@ -41,7 +41,7 @@ def fill(run, numbers, rows):
 
 
 def fill_and_recover(directory, disk):
-    (disk / "ballast").write_bytes(bytes(16 << 20))
+    (disk / "ballast").write_bytes(bytes(32 << 20))
     numbers = itertools.count()
     with Server(directory, data_dir=disk / "data") as server:
         with lossd.Client(server.url, retries=0) as client:
@@ -75,7 +75,7 @@ def fill_and_recover(directory, disk):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as directory:
         (disk := Path(directory, "disk")).mkdir()
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "tmpfs", disk], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=56m", "tmpfs", disk], check=True)
         try:
             fill_and_recover(Path(directory), disk)
         finally:

@@ -78,6 +78,7 @@ def delete_run(context: Context, call: Call[Options]) -> Nothing:
         head = tables.lock(connection, checked_name(call.address["name"])).head
         tables.delete(connection, head)
     context.id_indexes.forget(head.id)
+    context.database.shrink()
     return Nothing()
 
 
