@@ -36,6 +36,7 @@ def fill(run, numbers, rows):
             break
     print(f"batch {number} of {rows:,} rows: {message}")
     assert "disk is full" in message or "No space left" in message
+    assert "nothing changed" in message
     assert (run.info(), run.report(), run.worst(), run.batch_ids()) == before
     return number
 

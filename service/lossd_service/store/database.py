@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -81,7 +81,7 @@ class Database:
             raise
         except sa.exc.DBAPIError as error:
             cause = self._driver.cause(error)
-            if committing:
+            if committing and self._driver.in_doubt(error):
                 raise InDoubt(cause) from error
             raise Unavailable(f"The store failed, and nothing changed: {cause}.") from error
 
@@ -96,6 +96,14 @@ class Database:
                 return row
         except sa.exc.DBAPIError as error:
             raise self._unreadable(error) from error
+
+    def shrink(self) -> None:
+        """As far as the disk allows, and a step at a time, so that others can write in between."""
+        more = True
+        with suppress(Unavailable, sa.exc.DBAPIError):
+            while more:
+                with self._pool.connection(Use.WRITING, self._driver.shrink) as (_, more):
+                    pass
 
     def check(self) -> None:
         """Raises `Unavailable` unless the database answers."""

@@ -31,3 +31,11 @@ class Driver(Protocol):
 
     def cause(self, error: sa.exc.DBAPIError) -> str:
         """As much of it as a client may know."""
+
+    def shrink(self, connection: sa.Connection) -> bool:
+        """Gives some of the room of deleted rows back to the disk, and says if there is more."""
+        return False
+
+    def in_doubt(self, error: sa.exc.DBAPIError) -> bool:
+        """Whether a commit that failed in this way may still have happened."""
+        return True

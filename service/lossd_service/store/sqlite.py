@@ -1,11 +1,22 @@
 """The store as a file in the data directory, which the processes of one machine can share."""
 
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 import sqlalchemy as sa
 
 from lossd_service.store.driver import Driver, Use
+
+_PAGES_AT_ONCE = 1024
+_PRAGMAS = (
+    "synchronous = FULL",
+    "foreign_keys = ON",
+    "wal_autocheckpoint = 512",  # pages
+    f"journal_size_limit = {64 << 20}",  # so that one large batch does not keep its room in the log
+    "secure_delete = FAST",  # ON, which some builds have, needs disk for all that is deleted
+)
 
 
 class Sqlite(Driver):
@@ -26,11 +37,30 @@ class Sqlite(Driver):
     def lock(self, connection: sa.Connection, name: str) -> None:
         """A write has the whole file to itself."""
 
+    def shrink(self, connection: sa.Connection) -> bool:
+        raw = cast(sqlite3.Connection, connection.connection.driver_connection)
+        [(free,)] = raw.execute("PRAGMA freelist_count").fetchall()
+        # A spill would put the pages that are cut off in the log, on a disk that may be full.
+        with suppress(sqlite3.OperationalError):
+            raw.executescript(
+                f"PRAGMA cache_spill = OFF; PRAGMA incremental_vacuum({_PAGES_AT_ONCE})"
+            )
+            raw.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        raw.execute("PRAGMA cache_spill = ON")
+        [(left,)] = raw.execute("PRAGMA freelist_count").fetchall()
+        return bool(0 < left < free)
+
+    def in_doubt(self, error: sa.exc.DBAPIError) -> bool:
+        return getattr(error.orig, "sqlite_errorcode", None) != sqlite3.SQLITE_FULL
+
     def cause(self, error: sa.exc.DBAPIError) -> str:
         return str(error.orig)
 
 
 def _configure(connection: sqlite3.Connection, record: object) -> None:
+    if connection.execute("PRAGMA page_count").fetchone() == (0,):
+        # Megabytes of rows are written twice as fast as in 4 KiB pages.
+        connection.executescript("PRAGMA page_size = 32768; PRAGMA auto_vacuum = INCREMENTAL")
     try:
         connection.execute("PRAGMA journal_mode = WAL")
     except sqlite3.OperationalError as error:
@@ -38,5 +68,5 @@ def _configure(connection: sqlite3.Connection, record: object) -> None:
             raise
         # Another process is making the same switch. The pragma does not wait for it, but this does.
         connection.executescript("BEGIN IMMEDIATE; ROLLBACK; PRAGMA journal_mode = WAL")
-    for pragma in ("synchronous = FULL", "foreign_keys = ON"):
+    for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
