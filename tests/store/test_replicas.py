@@ -177,9 +177,7 @@ def test_while_the_database_hangs(replicas, database):
         client.weights.put("hung", [1, 2])
         at_commit(database, "slow", "INSERT", "PERFORM pg_sleep(60)")
         in_a_commit = pool.submit(client.weights.put, "slow", [1, 2])
-        while not sql(
-            database.url(), f"SELECT 1 {asleep}"
-        ):
+        while not sql(database.url(), f"SELECT 1 {asleep}"):
             assert not in_a_commit.done()
         with database.frozen():
             calls = [pool.submit(client.weights.get, "hung") for _ in range(20)]  # past its threads
