@@ -24,10 +24,11 @@ from lossd.tensors import Array
 from lossd.transports import Transport, connect
 
 DEFAULT_URL = "http://127.0.0.1:8400"
+_A_YEAR = 365 * 86_400.0
 
 
 class Client:
-    """Scores predictions on a lossd server. One client may be shared between threads.
+    """Scores predictions on a lossd server. Threads and processes may share one client.
 
     `url` and `token` default to LOSSD_URL and LOSSD_TOKEN. `timeout` is the longest silence from
     the server, in seconds. A call that is safe to repeat is tried up to `retries` more times.
@@ -39,7 +40,7 @@ class Client:
         url: str | None = None,
         *,
         token: str | None = None,
-        timeout: float = 300.0,
+        timeout: float | None = 300.0,
         retries: int = 4,
         ca_file: str | None = None,
         transport: Transport | None = None,
@@ -47,7 +48,7 @@ class Client:
         self._transport = transport or connect(
             url or os.environ.get("LOSSD_URL") or DEFAULT_URL,
             token=token or os.environ.get("LOSSD_TOKEN") or None,
-            timeout=timeout,
+            timeout=_A_YEAR if timeout is None else timeout,
             retries=retries,
             ca_file=ca_file,
         )

@@ -1,5 +1,6 @@
 """Uploading a run's batches while the next ones are being computed."""
 
+import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -31,12 +32,15 @@ class Writer:
         self._pending: deque[tuple[Future[None], int]] = deque()
         self._failure: Exception | None = None
         self._closed = False
+        self._process = os.getpid()
         self.batches = 0
 
     def add(self, logits: Any = None, labels: Any = None, **arguments: Any) -> None:
         """Takes what `Run.add` does, but for `batch_id`. The arrays may be reused at once."""
         if self._closed:
             raise InvalidInput("This writer is closed; make a new one, under another name.")
+        if self._process != os.getpid():
+            raise InvalidInput("This writer is another process's; make one here, named apart.")
         call = score_call(BatchOptions, {"logits": logits, "labels": labels, **arguments})
         nbytes = sum(tensor.nbytes for tensor in call.tensors.values())
         while self._pending and (

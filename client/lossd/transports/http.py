@@ -1,5 +1,6 @@
 """Calls over HTTP, with arrays streamed as safetensors."""
 
+import os
 import ssl
 import weakref
 from collections.abc import Mapping
@@ -30,7 +31,7 @@ _ERRORS = {status: error for error, status in http_format.STATUS.items()} | {403
 
 class HttpTransport:
     def __init__(self, link: Link) -> None:
-        base = httpx.URL(link.url)
+        self._link = link
         self._address = link.url
         self._locate = lru_cache(256)(lambda path: httpx.URL(link.url + path))  # parsing is slow
         self._retries = link.retries
@@ -39,9 +40,18 @@ class HttpTransport:
             self._headers["authorization"] = f"Bearer {link.token}"
         waits = httpx.Timeout(link.timeout, connect=min(link.timeout, _CONNECT_SECONDS))
         self._extensions = {"timeout": waits.as_dict()}
+        self._open()
+
+    def _open(self) -> None:
+        base = httpx.URL(self._link.url)
+        trust = _trust(base, self._link.ca_file)
         # Not an httpx.Client, whose cookies and redirects would be a tenth of a small call.
-        self._http = httpx.HTTPTransport(verify=_trust(base, link.ca_file), proxy=_proxy(base))
+        self._http = httpx.HTTPTransport(verify=trust, proxy=_proxy(base))
         self._close = weakref.finalize(self, self._http.close)  # few callers close a client
+        self._process = os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HttpTransport, (self._link,)
 
     def call(
         self,
@@ -50,6 +60,8 @@ class HttpTransport:
     ) -> ResultT:
         if not self._close.alive:
             raise Unavailable("This client is closed; make a new one.")
+        if self._process != os.getpid():
+            self._open()  # on connections shared by a fork, one process gets another's answers
         path, headers = operation.path, self._headers
         content: wire.Body | bytes | None = None
         if isinstance(request, list):

@@ -1,8 +1,10 @@
 """How to reach a server."""
 
 import ipaddress
-from dataclasses import dataclass, field
+import os
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache
+from typing import Any
 from urllib.parse import urlsplit
 
 from lossd.errors import InvalidInput
@@ -28,6 +30,18 @@ class Link:
             raise InvalidInput(
                 "The server's URL must look like http://127.0.0.1:8400, with no password or query."
             )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles end up in checkpoints, so the environment's token stays in the environment."""
+        fields = asdict(self)
+        if self.token == os.environ.get("LOSSD_TOKEN"):
+            del fields["token"]
+        return _unpickled, (fields,)
+
+
+def _unpickled(fields: dict[str, Any]) -> Link:
+    arguments: dict[str, Any] = {"token": os.environ.get("LOSSD_TOKEN") or None} | fields
+    return Link(**arguments)
 
 
 @lru_cache(64)

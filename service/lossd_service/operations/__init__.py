@@ -1,18 +1,19 @@
 """What lossd does, for any door. `Operations` is also the embedded client's transport."""
 
+import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import NoReturn, cast
 
 import torch
 
 from lossd.api import Operation, ResultT
 from lossd.calls import Call, OptionsT
-from lossd.errors import LossdError, Unavailable
+from lossd.errors import InvalidInput, LossdError, Unavailable
 from lossd_service.engine.backend import Backend, choose_kernel
 from lossd_service.engine.kernels.rows import Kernel
 from lossd_service.errors import Overloaded
@@ -34,6 +35,11 @@ HANDLERS = (
     | comparison.HANDLERS
 )
 
+_ONE_PROCESS = (
+    "An embedded client works only in the process that made it. Call embedded() in each process, "
+    "or start `lossd serve` and share a Client."
+)
+
 
 class Operations:
     """Safe to call from many threads."""
@@ -49,8 +55,9 @@ class Operations:
         self.catalogue = Catalogue(EntryStore(self.database), self.backend.device, settings)
         shared = self.backend, self.database, self.catalogue, id_indexes
         self._context = partial(Context, settings, *shared)
+        self._process = os.getpid()
         self._release = weakref.finalize(
-            self, _release, self.database, data_dir if temporary else None
+            self, _release, self._process, self.database, data_dir if temporary else None
         )
 
     def call(
@@ -62,6 +69,8 @@ class Operations:
         """`request` is one call or, for a batch, many. A `spool` keeps its memory in bounds."""
         if not self._release.alive:
             raise Unavailable("This client is closed; make a new one.")
+        if self._process != os.getpid():  # threads and SQLite's locks do not survive a fork
+            raise InvalidInput(_ONE_PROCESS)
         try:
             return cast(ResultT, HANDLERS[operation](self.context(spool), request))
         except (torch.OutOfMemoryError, MemoryError):
@@ -80,8 +89,13 @@ class Operations:
         self.backend.close()
         self._release()
 
+    def __reduce__(self) -> NoReturn:
+        raise InvalidInput(_ONE_PROCESS)
 
-def _release(database: Database, temporary_dir: Path | None) -> None:
+
+def _release(process: int, database: Database, temporary_dir: Path | None) -> None:
+    if process != os.getpid():
+        return  # a forked child is ending, and its parent still needs the store
     database.close()
     if temporary_dir is not None:
         shutil.rmtree(temporary_dir, ignore_errors=True)

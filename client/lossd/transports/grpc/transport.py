@@ -59,6 +59,9 @@ class GrpcTransport:
         parts.keep_freed_memory()
         self._unary = cache(self._channel.unary_unary)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GrpcTransport, (self._link,)
+
     def call(
         self,
         operation: Operation[OptionsT, ResultT],
