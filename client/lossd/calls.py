@@ -67,13 +67,22 @@ def make_call(model: type[OptionsT], arguments: Any) -> Call[OptionsT]:
             tensors.update(tag_tensors(name, value))
         else:
             tensors[name] = as_numbers(name, value)
-        if (header := _HEADERS.get(name, "")) in model.model_fields and _has_header(value):
-            fields[header] = [str(column) for column in value.columns]
+        if (option := _HEADERS.get(name, "")) in model.model_fields and (header := _header(value)):
+            fields[option] = header
     return Call(model.parse(fields), tensors)
 
 
-def _has_header(value: Any) -> bool:
-    return is_a(value, "pandas", "DataFrame") and list(value.columns) != [*range(value.shape[1])]
+def _header(value: Any) -> list[str]:
+    """A data frame's column names, unless they are only the positions that its library made up."""
+    if is_a(value, "pyarrow", "Table") or is_a(value, "pyarrow", "RecordBatch"):
+        return list(value.column_names)
+    if is_a(value, "pandas", "DataFrame"):
+        made_up: list[Any] = [*range(value.shape[1])]
+    elif is_a(value, "polars", "DataFrame"):
+        made_up = [f"column_{position}" for position in range(value.shape[1])]
+    else:
+        return []
+    return [] if list(value.columns) == made_up else list(map(str, value.columns))
 
 
 def in_streaming_order(call: Call[ScoreOptionsT]) -> Call[ScoreOptionsT]:

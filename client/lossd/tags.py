@@ -9,6 +9,8 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
+from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
@@ -76,9 +78,13 @@ def slice_value(value: Any) -> str:
     if isinstance(value, float | np.floating):
         whole = float(value).is_integer() and abs(float(value)) < 2**63
         return MISSING if math.isnan(value) else str(int(value) if whole else value)
-    if value is None or type(value).__name__ == "NAType":
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return MISSING
-    raise ValueError(f"{brief(value)} is not text, a number or a boolean")
+    if isinstance(value, date):
+        return str(value).removesuffix(" 00:00:00")
+    if is_a(value, "pandas", "Interval") or is_a(value, "pandas", "Period"):
+        return str(value)  # from pd.cut, and from .dt.to_period
+    raise ValueError(f"{brief(value)} is not text, a number, a boolean or a date")
 
 
 def _as_ids(value: Any) -> Tag:
@@ -99,7 +105,7 @@ def _as_ids(value: Any) -> Tag:
 
 def _as_id(value: Any, row: int) -> str | int:
     try:
-        return str(value) if isinstance(value, UUID) else as_name(value)
+        return as_name(str(value) if isinstance(value, UUID | PurePath) else value)
     except ValueError as error:
         raise InvalidInput(f"ids, row {row}: {error}.", row) from None
 
@@ -116,6 +122,8 @@ def _as_slice(field: str, value: Any) -> Tag:
         elif is_a(value, "pandas", "Series"):
             codes, found = value.factorize(use_na_sentinel=False)
             distinct = list(found)
+        elif kind == "M":
+            codes, distinct = _factorized(np.asarray(value, "datetime64[us]").astype(object))
         else:
             codes, distinct = _factorized(_cells(field, value))
         return _with_text(field, HostTensor(codes), list(map(slice_value, distinct)))

@@ -28,6 +28,8 @@ Name: TypeAlias = str | int
 
 
 def _names(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        raise ValueError("pass a list in column order, such as [id2label[i] for i in range(C)]")
     values = as_list(value)
     return as_names(values) if isinstance(values, list) else values
 

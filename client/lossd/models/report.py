@@ -1,5 +1,6 @@
 """What an evaluation returns."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -24,6 +25,10 @@ class Interval(Result):
 
     low: Number
     high: Number
+
+    def __iter__(self) -> Iterator[float]:  # type: ignore[override]
+        """For `low, high = interval`."""
+        return iter((self.low, self.high))
 
 
 class Slices(dict[str, "Report"]):

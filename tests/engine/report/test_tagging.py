@@ -119,8 +119,8 @@ def test_many_text_ids_and_a_thousand_slices(client):
         ({"slices": {"a=b": [1, 2, 3]}}, "cannot name a slice"),
         ({"slices": {"a": "abc"}}, "has shape"),
         ({"slices": {"a": [[1], [2, 3], []]}}, "regular array"),
-        ({"slices": {"a": [b"x"] * 3}}, "not text, a number or a boolean"),
-        ({"slices": {"a": pd.date_range("2020", periods=3)}}, "as text"),
+        ({"slices": {"a": [b"x"] * 3}}, "not text, a number, a boolean or a date"),
+        ({"slices": {"a": pd.timedelta_range("1D", periods=3)}}, "as text"),
         ({"slices": {str(n): [1, 2, 3] for n in range(33)}}, "more than 32 slices"),
     ],
 )

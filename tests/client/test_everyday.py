@@ -1,0 +1,56 @@
+"""Objects that a notebook or a pipeline has at hand."""
+
+from datetime import date
+from pathlib import PurePosixPath
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from lossd import InvalidInput
+
+LOGITS, LABELS = [[2.0, 0.0], [0.0, 3.0], [1.0, 4.0]], [0, 1, 0]
+DAYS = ["2024-05-01", None, "2024-05-02T06:30"]
+DAY_SLICES = {"2024-05-01", "(missing)", "2024-05-02 06:30:00"}
+
+
+@pytest.mark.parametrize("frame", [pa.table, pa.record_batch])
+def test_an_arrow_header_names_the_columns(embedded, frame):
+    probs = frame({"dog": [0.1], "cat": [0.9]})
+    assert embedded.score(probs=probs, labels=["cat"]).loss == pytest.approx(-np.log(0.9))
+    one_hot = frame({"cat": [1.0], "dog": [0.0]})
+    assert embedded.score(probs=probs, labels=one_hot).loss == pytest.approx(-np.log(0.9))
+    with pytest.raises(InvalidInput, match="dog"):
+        embedded.score(probs=probs, labels=["cat"], classes=["cat", "dog"])
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (np.array(DAYS, "datetime64[ns]"), DAY_SLICES),
+        (pd.to_datetime(DAYS, format="ISO8601"), DAY_SLICES),
+        (pd.Series(pd.to_datetime(DAYS, format="ISO8601")), DAY_SLICES),
+        ([date(2024, 5, 1)] * 3, {"2024-05-01"}),
+        (pd.period_range("2024-05", periods=1, freq="M").repeat(3), {"2024-05"}),
+        (pd.cut(pd.Series([1, 7, 8]), [0, 5, 10]), {"(0, 5]", "(5, 10]"}),
+    ],
+)
+def test_dates_and_bins_are_slices(embedded, values, expected):
+    assert set(embedded.evaluate(LOGITS, LABELS, slices={"by": values}).slices) == expected
+
+
+def test_paths_are_ids(embedded):
+    ids = [PurePosixPath("val", f"{number}.png") for number in range(3)]
+    assert embedded.evaluate(LOGITS, LABELS, ids=ids).worst[0].id == "val/2.png"
+
+
+def test_an_interval_unpacks(embedded):
+    interval = embedded.evaluate(LOGITS, LABELS).intervals["accuracy"]
+    low, high = interval
+    assert (low, high) == (interval.low, interval.high)
+
+
+def test_a_dict_of_classes_is_refused_with_the_way_out(embedded):
+    with pytest.raises(InvalidInput, match="list in column order"):
+        embedded.score(LOGITS, LABELS, classes={0: "cat", 1: "dog"})
