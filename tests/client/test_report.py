@@ -57,3 +57,13 @@ def test_dicts_and_frames(report):
     assert np.isnan(frame.loc["kappa", "low"])
     assert report.per_class.to_pandas().set_index("label").loc["猫", "f1"] == 1
     assert report.slices_to_pandas().set_index("value").loc["猫", "accuracy"] == 0
+
+
+def test_results_that_hold_arrays_can_be_compared(embedded):
+    logits = [[2.0, -1.0, 0.5], [0.0, 3.0, 1.0]]
+    for ask in (embedded.score, embedded.evaluate):
+        first, again, other = (ask(logits, y, reduction="none") for y in ([0, 1], [0, 1], [0, 2]))
+        assert first == again
+        assert first != first.model_copy(update={"losses": other.losses})
+        assert first != ask(logits, [0, 1]) != first.loss
+    assert len({first.intervals["accuracy"], again.intervals["accuracy"]}) == 1

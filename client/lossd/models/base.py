@@ -127,12 +127,23 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InvalidInput:
     return InvalidInput(f"Unknown {what} {brief(name)}. {hint}")
 
 
-class Result(BaseModel):
+class Result(BaseModel):  # noqa: PLW1641 - pydantic gives a frozen model its hash
     """What an operation returns."""
 
     model_config = ConfigDict(
         frozen=True, ser_json_inf_nan="strings", use_attribute_docstrings=True
     )
+
+    def __eq__(self, other: object) -> bool:
+        """pydantic's own would raise on a field that is an array."""
+        return type(other) is type(self) and all(
+            _equal(value, getattr(other, name)) for name, value in vars(self).items()
+        )
+
+
+def _equal(ours: Any, theirs: Any) -> bool:
+    arrays = isinstance(ours, np.ndarray) or isinstance(theirs, np.ndarray)
+    return np.array_equal(ours, theirs) if arrays else bool(ours == theirs)
 
 
 class Nothing(Result):
