@@ -13,7 +13,7 @@ from lossd.tensors import BFLOAT16, Array, Shape, Tensor
 
 PREFIX_BYTES = 8
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
-_MAX_AXES = 16
+MAX_AXES = 16
 _CHUNK_BYTES = 4 << 20
 
 DTYPES: Mapping[str, np.dtype[Any]] = {
@@ -109,6 +109,12 @@ def load(data: Array) -> tuple[dict[str, Array], Mapping[str, str]]:
     return arrays, header.metadata
 
 
+def is_possible(shape: Shape) -> bool:
+    """For a shape that is merely claimed: an empty tensor has no bytes to bound its other axes."""
+    within = len(shape) <= MAX_AXES and min(shape, default=0) >= 0
+    return within and math.prod(filter(None, shape)) < 2**56
+
+
 def _slot(name: str, field: Any) -> Slot:
     match field:
         case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [start, stop]} if all(
@@ -123,8 +129,7 @@ def _checked_slot(name: str, dtype: str, shape: Shape, start: int, stop: int) ->
         raise InvalidInput(
             f"Tensor {brief(name)} has dtype {brief(dtype)}; use one of {', '.join(DTYPES)}."
         )
-    # An empty tensor has no bytes to hold its other axes to account.
-    if len(shape) > _MAX_AXES or math.prod(filter(None, shape)) >= 2**56:
+    if not is_possible(shape):
         raise _malformed(f"tensor {brief(name)} has the impossible shape {brief(shape)}")
     nbytes = math.prod(shape) * DTYPES[dtype].itemsize
     if stop - start != nbytes:

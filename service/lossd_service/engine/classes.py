@@ -11,6 +11,7 @@ from lossd.errors import InvalidInput, listing
 from lossd.models.base import Name
 from lossd.models.scoring import ScoreOptions
 from lossd.tensors import Array
+from lossd_service.engine.kernels.rows import IGNORED
 
 UNKNOWN = -2  # the index of a label that is no class
 
@@ -108,6 +109,13 @@ def column_classes(options: ScoreOptions, of_entries: Classes | None, width: int
             f"({listing(options.column_names)}). Reorder the table, or leave classes out."
         )
     return Classes([named.names[index] for index in order])
+
+
+def ignored_column(ignore_index: int, classes: Classes | None, class_count: int) -> int:
+    """The real class that `ignore_index` stands for, or IGNORED if none."""
+    if classes is not None and classes.are_integers:
+        return classes.indices.get(str(ignore_index), IGNORED)
+    return ignore_index if 0 <= ignore_index < class_count else IGNORED
 
 
 def _shared_ends(texts: list[str]) -> tuple[int, int]:

@@ -49,6 +49,11 @@ class LossTotals:
             raise InvalidInput("The sums overflow float64; scale the weights or the scores down.")
 
 
+def divides_by_class_weights(options: ScoreOptions, label_rows: bool) -> bool:
+    """As in torch, labels of the scores' shape put each row in the mean's denominator once."""
+    return not (label_rows and options.chosen_loss == "cross_entropy")
+
+
 class Loss:
     """One request's loss: its kind, its class weights, and its options."""
 
@@ -59,8 +64,7 @@ class Loss:
         self._smoothing = options.label_smoothing
         self._epsilon = options.epsilon
         self._class_count = class_count
-        # As in torch, labels of the scores' shape put each row in the denominator once.
-        self._weighted_mean = not (label_rows and self._kind == "cross_entropy")
+        self._weighted_mean = divides_by_class_weights(options, label_rows)
         self._weights = weights
         self._unweighable = None
         if weights is not None and np.isnan(weights).any():

@@ -11,7 +11,7 @@ from lossd.layout import Layout
 from lossd.models.scoring import ScoreOptions
 from lossd.tensors import Array, Shape, Tensor, widen
 from lossd_service.engine.checks import SUM_TOLERANCE
-from lossd_service.engine.classes import UNKNOWN, Classes
+from lossd_service.engine.classes import UNKNOWN, Classes, ignored_column
 from lossd_service.engine.kernels.rows import IGNORED
 from lossd_service.engine.refusals import Span, show
 
@@ -129,11 +129,7 @@ class TargetReader:
         return indices
 
     def _ignored_column(self) -> int:
-        """The real class that `ignore_index` stands for, or IGNORED if none."""
-        index = self._options.ignore_index
-        if self._classes is not None and self._classes.are_integers:
-            return self._classes.indices.get(str(index), IGNORED)
-        return index if 0 <= index < self._class_count else IGNORED
+        return ignored_column(self._options.ignore_index, self._classes, self._class_count)
 
     def _why_unknown(self, value: np.generic) -> str:
         label: str | int = int(value.item())

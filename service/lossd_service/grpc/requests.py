@@ -17,13 +17,12 @@ from lossd.tensors import Array, HostTensor, Shape, Tensor
 from lossd.transports.grpc.contract import Message
 from lossd.transports.grpc.parts import split_field
 from lossd.transports.grpc.unpacking import Unpacker, dtype_of
-from lossd.wire import Slot
+from lossd.wire import MAX_AXES, Slot, is_possible
 from lossd_service.readers.buffers import ByteSource
 from lossd_service.readers.spool import Spool
 from lossd_service.readers.stream import TensorStream
 from lossd_service.settings import Settings
 
-_MAX_AXES = 16
 _WRITTEN_OUT = {"values": np.float64, "integers": np.int64, "text": object}
 
 
@@ -164,13 +163,7 @@ def _span(slot: Slot) -> tuple[int, int]:
 
 
 def _checked_shape(name: str, tensor: Message) -> Shape:
-    shape = tuple(tensor.shape[: _MAX_AXES + 1])
-    # An empty tensor has no bytes to hold its other axes to account.
-    if (
-        len(shape) > _MAX_AXES
-        or min(shape, default=0) < 0
-        or math.prod(filter(None, shape)) >= 2**56
-    ):
+    if not is_possible(shape := tuple(tensor.shape[: MAX_AXES + 1])):
         raise InvalidInput(f"{name} has the impossible shape {brief(shape)}.")
     return shape
 

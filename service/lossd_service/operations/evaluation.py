@@ -1,11 +1,7 @@
 """`evaluate`, of one call or of a job that comes as many."""
 
 import math
-from collections import deque
-from collections.abc import Iterator
 from dataclasses import replace
-
-import numpy as np
 
 from lossd.api import evaluation as api
 from lossd.calls import Call
@@ -14,6 +10,7 @@ from lossd.models.evaluation import EvaluateOptions
 from lossd.models.report import Report
 from lossd.tags import tag_of
 from lossd.tensors import Array
+from lossd_service.engine.losses import divides_by_class_weights
 from lossd_service.engine.report.compose import compose
 from lossd_service.engine.report.kinship import Kinship
 from lossd_service.engine.report.reading import Reading
@@ -21,7 +18,7 @@ from lossd_service.engine.report.scheme import Scheme
 from lossd_service.engine.report.summary import Summary
 from lossd_service.engine.scan import Doubt, Job
 from lossd_service.operations.context import Context, handles
-from lossd_service.operations.jobs import prepare
+from lossd_service.operations.jobs import prepare, row_losses
 
 _MOST_LOG_ODDS = 100_000_000  # past this, a binary task's memory matters more than its auroc
 
@@ -57,7 +54,7 @@ class Evaluation:
             job = prepare(self._context, call)
             count = math.prod(job.layout.rows)
             if earlier and not count:
-                return self._losses(job, iter(()))
+                return row_losses(self._context, job, ())
             if earlier:
                 scheme = _same(earlier.scheme, job)
             else:
@@ -66,7 +63,7 @@ class Evaluation:
             if scheme.class_count == 2 and (self.rows + count) * (1 + slices) > _MOST_LOG_ODDS:
                 scheme = replace(scheme, keeps_log_odds=False)
             reading = Reading(self._context.backend, job, scheme, first_row)
-            losses = self._losses(job, reading.blocks(doubt))
+            losses = row_losses(self._context, job, reading.blocks(doubt))
         except InvalidInput as error:
             raise renumbered(error, first_row) from None
         if earlier:
@@ -82,20 +79,11 @@ class Evaluation:
         self._doubt.settle()
         return compose(self.summary, str(self._context.backend.device))
 
-    def _losses(self, job: Job, blocks: Iterator[Array]) -> Array | None:
-        if job.call.options.reduction != "none":
-            deque(blocks, maxlen=0)
-            return None
-        shape = job.layout.rows if job.layout.soft else job.call.required("labels").shape
-        return self._context.collect(shape, np.dtype(np.float64), blocks)
-
 
 def scheme_of(
     context: Context, options: EvaluateOptions, job: Job, keeps_log_odds: bool = True
 ) -> Scheme:
     reference = job.similarity_ref
-    # As in torch, labels of the scores' shape put each row in the denominator once.
-    by_row = job.layout.soft and options.chosen_loss == "cross_entropy"
     return Scheme(
         options,
         job.class_count,
@@ -104,7 +92,7 @@ def scheme_of(
         reference,
         context.catalogue.kinship(reference, job.classes) if reference else Kinship(),
         job.weights_ref,
-        shares=None if by_row else job.weights,
+        shares=job.weights if divides_by_class_weights(options, job.layout.soft) else None,
         keeps_log_odds=keeps_log_odds,
         sweep=job.sweep,
     )

@@ -1,5 +1,8 @@
 """From a call to a job: its score columns, lined up with the entries that it names."""
 
+from collections import deque
+from collections.abc import Iterable
+
 import numpy as np
 
 from lossd.calls import Call
@@ -55,6 +58,15 @@ def prepare(context: Context, call: Call[ScoreOptions]) -> Job:
         weights_ref=weights.summary.ref if weights else None,
         sweep=sweep_of(context, members, classes, class_weights) if members else None,
     )
+
+
+def row_losses(context: Context, job: Job, blocks: Iterable[Array]) -> Array | None:
+    """Runs through every block. Under reduction=none, their losses are kept, as the labels lie."""
+    if job.call.options.reduction != "none":
+        deque(blocks, maxlen=0)
+        return None
+    shape = job.layout.rows if job.layout.soft else job.call.required("labels").shape
+    return context.collect(shape, np.dtype(np.float64), blocks)
 
 
 def _class_count(layout: Layout, claims: dict[str, int]) -> int:

@@ -1,6 +1,5 @@
 """`score` and `log_softmax`."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -15,7 +14,7 @@ from lossd_service.engine.losses import LossTotals
 from lossd_service.engine.normalise import normalised_blocks
 from lossd_service.engine.scan import scan
 from lossd_service.operations.context import Context, handles, handles_batch
-from lossd_service.operations.jobs import prepare
+from lossd_service.operations.jobs import prepare, row_losses
 
 
 def score(context: Context, call: Call[ScoreOptions]) -> Score:
@@ -23,7 +22,7 @@ def score(context: Context, call: Call[ScoreOptions]) -> Score:
     totals = LossTotals()
     swept = [totals] * call.options.simloss_count
 
-    def row_losses() -> Iterator[Array]:
+    def blocks() -> Iterator[Array]:
         nonlocal totals
         for block in scan(backend, job, lambda block: block):
             totals += block.totals
@@ -31,12 +30,7 @@ def score(context: Context, call: Call[ScoreOptions]) -> Score:
                 swept[k] += more
             yield block.losses
 
-    losses = None
-    if reduction == "none":
-        shape = job.layout.rows if job.layout.soft else call.required("labels").shape
-        losses = context.collect(shape, np.dtype(np.float64), row_losses())
-    else:
-        deque(row_losses(), maxlen=0)
+    losses = row_losses(context, job, blocks())
     totals.check_range()
     return Score(
         loss=totals.sum if reduction == "sum" else totals.mean,

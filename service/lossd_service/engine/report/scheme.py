@@ -8,8 +8,8 @@ import numpy as np
 from lossd.models.base import Name
 from lossd.models.evaluation import EvaluateOptions
 from lossd.tensors import Array
-from lossd_service.engine.classes import Classes
-from lossd_service.engine.kernels.rows import IGNORED, Survey
+from lossd_service.engine.classes import Classes, ignored_column
+from lossd_service.engine.kernels.rows import Survey
 from lossd_service.engine.report.kinship import Kinship
 from lossd_service.engine.similarities import Similarity
 from lossd_service.engine.sweeps import Sweep
@@ -38,10 +38,7 @@ class Scheme:
 
     @property
     def ignored_class(self) -> int:
-        index = self.options.ignore_index
-        if self.classes and self.classes.are_integers:
-            return self.classes.indices.get(str(index), IGNORED)
-        return index
+        return ignored_column(self.options.ignore_index, self.classes, self.class_count)
 
     @cached_property
     def survey(self) -> Survey:
