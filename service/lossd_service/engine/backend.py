@@ -13,6 +13,7 @@ import torch
 
 from lossd.errors import InvalidInput, Unavailable
 from lossd.tensors import BFLOAT16
+from lossd_service.engine.kernels.compiling import compile_loops
 from lossd_service.engine.kernels.definition import TorchKernel
 from lossd_service.engine.kernels.fused import FusedKernel
 from lossd_service.engine.kernels.rows import Kernel, Question, Survey
@@ -75,6 +76,7 @@ class Backend:
 
     def warm_up(self) -> None:
         """Compiles and loads all that a request could need, so that none has to wait for it."""
+        compile_loops()
         labels = np.zeros(1, np.int64)
         for dtype in (np.float64, np.float32, np.float16, BFLOAT16):
             scores = np.zeros((1, 2), dtype)

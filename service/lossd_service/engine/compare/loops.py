@@ -1,16 +1,13 @@
 """The loops over rows for which numpy has no single pass. They release the GIL."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 from numba import float64, int64, uint8, uint64
 
 from lossd.tensors import Array
-
-T = TypeVar("T")
+from lossd_service.engine.kernels.compiling import loop
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / φ
 _ODD = np.uint64(0xD6E8FEB86659FD93)
@@ -24,25 +21,6 @@ def _given(dtype: Any) -> Any:
 _BITS, _CODES, _VALUES = _given(uint64), _given(int64), _given(float64)
 
 
-def _compiled(*signature: Any) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """On first use, and for these types only."""
-
-    def decorate(loop: Callable[..., T]) -> Callable[..., T]:
-        @functools.cache
-        def build() -> Any:
-            try:
-                return numba.njit(signature, nogil=True, cache=True)(loop)
-            except RuntimeError:  # nowhere to write the cache
-                return numba.njit(signature, nogil=True)(loop)
-
-        def call(*arguments: Any) -> Any:
-            return build()(*arguments)
-
-        return call
-
-    return decorate
-
-
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _mixed(bits: Any) -> Any:
     bits = (bits ^ (bits >> _HALF)) * _ODD
@@ -50,7 +28,7 @@ def _mixed(bits: Any) -> Any:
     return bits ^ (bits >> _HALF)
 
 
-@_compiled(_BITS, uint64)
+@loop(_BITS, uint64)
 def scatter(keys: Array, places: Any) -> Array:
     """One of `places` for each key, as if at random."""
     found = np.empty(len(keys), np.int64)
@@ -59,7 +37,7 @@ def scatter(keys: Array, places: Any) -> Array:
     return found
 
 
-@_compiled(_given(uint8), _CODES)
+@loop(_given(uint8), _CODES)
 def fingerprints(text: Array, offsets: Array) -> Array:
     """128 bits for each string, as two rows."""
     found = np.empty((2, len(offsets) - 1), np.uint64)
@@ -75,7 +53,7 @@ def fingerprints(text: Array, offsets: Array) -> Array:
     return found
 
 
-@_compiled(_BITS, _BITS, _BITS, _BITS)
+@loop(_BITS, _BITS, _BITS, _BITS)
 def partners(keys: Array, checks: Array, other_keys: Array, other_checks: Array) -> Array:
     """For each row, the other row with the same key and check, or -1."""
     size = 2
@@ -98,7 +76,7 @@ def partners(keys: Array, checks: Array, other_keys: Array, other_checks: Array)
     return found
 
 
-@_compiled(float64[:, ::1], _CODES, _VALUES, _VALUES)
+@loop(float64[:, ::1], _CODES, _VALUES, _VALUES)
 def add_plain_products(table: Array, groups: Array, x: Array, y: Array) -> None:
     """To each group's row: 1, x, y, xx, yy and xy."""
     for row in range(len(groups)):
@@ -111,7 +89,7 @@ def add_plain_products(table: Array, groups: Array, x: Array, y: Array) -> None:
         table[group, 5] += a * b
 
 
-@_compiled(float64[:, :, ::1], _CODES, _VALUES, _VALUES, _VALUES, _VALUES)
+@loop(float64[:, :, ::1], _CODES, _VALUES, _VALUES, _VALUES, _VALUES)
 def add_products(table: Array, groups: Array, x: Array, u: Array, y: Array, v: Array) -> None:
     """To each group's matrix: (x, u, y, v) times itself, then itself, then counts of u and v."""
     for row in range(len(groups)):
@@ -125,7 +103,7 @@ def add_products(table: Array, groups: Array, x: Array, u: Array, y: Array, v: A
         table[group, 5, 2] += u[row] > 0 or v[row] > 0
 
 
-@_compiled(*[float64[:, :, ::1]] * 2, *[_CODES] * 4, _VALUES, _VALUES)
+@loop(*[float64[:, :, ::1]] * 2, *[_CODES] * 4, _VALUES, _VALUES)
 def add_counts(
     classes: Array,
     bins: Array,

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from lossd.tensors import Array
-from lossd_service.engine.kernels.compiling import compiled
+from lossd_service.engine.kernels.compiling import loop
 
 _OCTAVES = 17
 _UNIT = 2.0**-9
@@ -55,7 +55,7 @@ def row_terms(logs: Array, labels: Array, soft: Array | None) -> Array:
     np.maximum(logs, _FURTHEST, out=logs)
     powers = np.multiply(logs, _UNIT)
     terms = np.empty((len(logs), COLUMNS))
-    _moments()(logs, np.exp(powers, out=powers), terms)
+    _fill_moments(logs, np.exp(powers, out=powers), terms)
     if soft is not None:  # its sum is 1 only up to a tolerance
         terms[:, 1:] *= soft.sum(axis=1, dtype=np.float64, keepdims=True)
     terms[:, 0] = infinite = gap == math.inf
@@ -63,12 +63,7 @@ def row_terms(logs: Array, labels: Array, soft: Array | None) -> Array:
     return terms
 
 
-@functools.cache
-def _moments() -> Any:
-    matrix = numba.float64[:, ::1]
-    return compiled(_fill_moments, (matrix, matrix, matrix), fastmath={"reassoc", "nnan", "nsz"})
-
-
+@loop(*[numba.float64[:, ::1]] * 3, fastmath={"reassoc", "nnan", "nsz"})
 def _fill_moments(logs: Any, powers: Any, terms: Any) -> None:
     for row in range(len(logs)):
         x, power = logs[row], powers[row]
