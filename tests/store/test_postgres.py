@@ -1,5 +1,6 @@
 """What only PostgreSQL has: a URL with a password, and connections that are few and can die."""
 
+import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -228,3 +229,23 @@ def test_ids_are_read_again_from_a_database_that_comes_back_with_another_history
         end_connections(url)
         other.runs.create("r").add(LOGITS, LABELS, ids=[3, 4])
         assert stale.runs.get("r").add(LOGITS, LABELS, ids=[3, 4]).repeats == 2
+
+
+def test_a_dump_restores_the_whole_store(postgres, url, tmp_path):
+    programs, dump, restored = postgres.programs(), tmp_path / "lossd.dump", postgres.new_database()
+    with embedded(database_url=url) as client:
+        client.similarities.ordinal("s", 3, 0.5)
+        run = client.runs.create("r", similarity="s")
+        run.add(LOGITS, LABELS, ids=[1, 2], batch_id="b")
+        backup = ["--format=custom", "--file", dump, "--dbname", url]
+        subprocess.run([programs / "pg_dump", *backup], check=True)
+        before = run.report()
+    restore = ["--single-transaction", "--no-owner", "--dbname", restored, dump]
+    subprocess.run([programs / "pg_restore", *restore], check=True)
+    with embedded(database_url=restored) as client:
+        run = client.runs.get("r")
+        assert run.report().model_dump_json() == before.model_dump_json()
+        assert run.add(LOGITS, LABELS, ids=[1, 2], batch_id="b").already_stored
+        assert run.add(LOGITS, LABELS, ids=[3, 2]).repeats == 1
+        assert client.similarities.ordinal("s", 3, 0.25).version == 2
+        assert client.runs.create("another").name == "another"

@@ -14,9 +14,13 @@ from lossd_service.store.driver import Driver, Use
 
 _PROMPT_SECONDS = 5  # for what no lock or large value can hold up, so that a hang shows early
 _LOCK = sa.select(sa.func.pg_advisory_xact_lock(sa.bindparam("key", type_=sa.BigInteger)))
+# Rows are found by key. A scan that was planned for a small table would outlast its growing large,
+# and the price that rules scans out would set off the compiler where one cannot be avoided.
 _SESSION = """
     SET statement_timeout = {milliseconds};
     SET tcp_keepalives_idle = 60;
+    SET enable_seqscan = off;
+    SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off'
 """

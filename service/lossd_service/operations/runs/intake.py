@@ -149,8 +149,7 @@ class Intake:
 def addressed(context: Context, call: Call[Options]) -> tuple[StoredRun, str]:
     """The run and the batch id that a call is about."""
     name, batch_id = checked_name(call.address["name"]), checked_batch_id(call.address["batch_id"])
-    with context.database.looking_up() as connection:
-        return tables.get(connection, name), batch_id
+    return tables.look_up(context.database, name), batch_id
 
 
 def add_batch(context: Context, call: Call[BatchOptions]) -> Receipt:

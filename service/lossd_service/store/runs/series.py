@@ -20,7 +20,11 @@ _OF_SERIES = (run_pieces.c.run_id == sa.bindparam("run")) & (
 _BACKWARDS = sa.select(_START, run_pieces.c.stop).where(_OF_SERIES).order_by(_START.desc())
 _LAST_SIZES = _BACKWARDS.add_columns(run_pieces.c.nbytes).limit(32)
 _COVERING = _BACKWARDS.add_columns(run_pieces.c.data).where(sa.bindparam("at") >= _START).limit(1)
-_DELETE_FROM = run_pieces.delete().where(_OF_SERIES, sa.bindparam("at") <= _START)
+_TAKE_FROM = (
+    run_pieces.delete()
+    .where(_OF_SERIES, sa.bindparam("at") <= _START)
+    .returning(_START, run_pieces.c.data)
+)
 _INSERT = run_pieces.insert()
 
 
@@ -59,6 +63,7 @@ class Series(ABC, Generic[T]):
     def __init__(self, connection: sa.Connection, run_id: int, name: str) -> None:
         self._connection = connection
         self._key = {"run": run_id, "named": name}
+        self._just_wrote = 0  # bytes; a large batch does not take back the piece that it just wrote
 
     @abstractmethod
     def _encode(self, value: T) -> Mapping[str, Array]: ...
@@ -73,16 +78,16 @@ class Series(ABC, Generic[T]):
         """Returns the series' last piece, of which `value` is now the end."""
         arrays = self._encode(value)
         if (first := self._absorbed_from(start, sum(a.nbytes for a in arrays.values()))) < start:
-            value = self._join([*(piece.value for piece in self.pieces(first, start)), value])
+            taken = sorted(
+                map(tuple, self._connection.execute(_TAKE_FROM, self._key | {"at": first}))
+            )
+            value = self._join([*(self._decode(unpack(data)) for _, data in taken), value])
             arrays, start = self._encode(value), first
-            self.truncate(start)
         data = pack(arrays)
         key = {"run_id": self._key["run"], "series": self._key["named"], "start": start}
         self._connection.execute(_INSERT, key | {"stop": stop, "nbytes": len(data), "data": data})
+        self._just_wrote = len(data)
         return Piece(start, stop, value)
-
-    def truncate(self, start: int) -> None:
-        self._connection.execute(_DELETE_FROM, self._key | {"at": start})
 
     def covering(self, position: int) -> Piece[T]:
         start, stop, data = self._connection.execute(_COVERING, self._key | {"at": position}).one()
@@ -96,7 +101,7 @@ class Series(ABC, Generic[T]):
             start = piece.stop
 
     def _absorbed_from(self, start: int, nbytes: int) -> int:
-        if not start or 2 * nbytes > self.most_bytes:
+        if not start or 2 * nbytes > self.most_bytes or self._just_wrote > self.small_bytes:
             return start
         for earlier, _, size in self._connection.execute(_LAST_SIZES, self._key).all():
             if size > max(2 * nbytes, self.small_bytes) or size + nbytes > self.most_bytes:

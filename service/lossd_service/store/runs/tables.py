@@ -14,6 +14,7 @@ from lossd.errors import NotFound
 from lossd.models.base import Name
 from lossd.models.registry import split_reference
 from lossd.models.runs import BatchFilter, Headline, RunFilter, RunOptions
+from lossd_service.store.database import Database
 from lossd_service.store.entries import entry_id
 from lossd_service.store.schema import entries, run_batches, run_definitions, run_tags, runs
 
@@ -90,8 +91,19 @@ _BATCH = sa.select(run_batches).where(
 
 
 def find(connection: sa.Connection, name: str) -> StoredRun | None:
-    if (row := connection.execute(_RUN, {"named": name}).first()) is None:
-        return None
+    row = connection.execute(_RUN, {"named": name}).first()
+    return None if row is None else _stored(row)
+
+
+def look_up(database: Database, name: str) -> StoredRun:
+    """As `get`, in one round trip and no transaction."""
+    if row := database.first(_RUN, {"named": name}):
+        return _stored(row)
+    with database.looking_up() as connection:
+        return get(connection, name)
+
+
+def _stored(row: Any) -> StoredRun:
     return StoredRun(
         _head(row),
         RunOptions.model_construct(**json.loads(row.options)),
