@@ -88,7 +88,7 @@ class Settings(BaseSettings):
     max_row_bytes: ByteSize = ByteSize(64 * _MIB)
     """The longest line or row of a file."""
     max_spool_bytes: ByteSize = ByteSize(32_768 * _MIB)
-    """Disk for arrays that cannot be streamed, over all requests."""
+    """Disk for what cannot be streamed, over all requests."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

@@ -23,7 +23,7 @@ with atheris.instrument_imports(include=["lossd", "lossd_service"], exclude=COMP
     from lossd_service.operations import HANDLERS, Operations
     from lossd_service.readers.json import JsonBody
     from lossd_service.readers.safetensors import TensorBody
-    from lossd_service.readers.spool import DiskQuota, Spool
+    from lossd_service.readers.spool import Spool
     from lossd_service.settings import Settings
 
 OPERATIONS = [operation for operation in HANDLERS if operation.has_body and operation.examples]
@@ -76,7 +76,7 @@ def exercise(operations, raw):
     else:
         reader, body = TensorBody, mutated(data, plausible_body(data, operation))
     length = len(body) if declares_length else None
-    spool = Spool(DiskQuota(operations.settings))
+    spool = Spool(operations.quota)
     with contextlib.suppress(LossdError), contextlib.closing(spool):
         reading = reader(io.BytesIO(body), length, spool, operations.settings)
         if operation.batch:

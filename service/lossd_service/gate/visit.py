@@ -47,7 +47,7 @@ class Gate:
     @classmethod
     def before(cls, operations: Operations) -> Self:
         settings = operations.settings
-        admission, quota = Admission(settings), DiskQuota(settings)
+        admission, quota = Admission(settings), operations.quota
         metrics = Metrics(operations, admission, quota)
         return cls(operations, Access(settings), admission, quota, metrics)
 

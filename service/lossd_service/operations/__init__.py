@@ -20,7 +20,7 @@ from lossd_service.errors import Overloaded
 from lossd_service.operations import comparison, evaluation, files, registry, runs, scoring
 from lossd_service.operations.catalogue import Catalogue
 from lossd_service.operations.context import Context
-from lossd_service.readers.spool import Spool, in_memory
+from lossd_service.readers.spool import DiskQuota, Spool, in_memory
 from lossd_service.settings import Settings
 from lossd_service.store.database import Database
 from lossd_service.store.entries import EntryStore
@@ -53,6 +53,7 @@ class Operations:
         id_indexes = IdIndexes(settings.id_cache_bytes)
         self.database = Database(data_dir, settings, on_loss=id_indexes.clear)
         self.catalogue = Catalogue(EntryStore(self.database), self.backend.device, settings)
+        self.quota = DiskQuota(settings, self.database.data_dir)
         shared = self.backend, self.database, self.catalogue, id_indexes
         self._context = partial(Context, settings, *shared)
         self._process = os.getpid()
@@ -81,9 +82,9 @@ class Operations:
         raise Overloaded("lossd ran out of memory; try again shortly, or send less at once.")
 
     def context(self, spool: Spool | None = None) -> Context:
-        if spool is None:
-            return self._context(in_memory, lambda nbytes: None)
-        return self._context(spool.collect, spool.reserve)
+        collect = spool.collect if spool else in_memory
+        spool = spool or Spool(self.quota)
+        return self._context(collect, spool.scratch, spool.reserve)
 
     def close(self) -> None:
         self.backend.close()

@@ -1,37 +1,28 @@
 """`compare`, of two stored runs."""
 
-import tempfile
 from contextlib import ExitStack
 from io import BufferedIOBase
-from typing import cast
 
 from lossd.api import comparison as api
 from lossd.calls import Call
-from lossd.errors import InvalidInput, Unavailable
+from lossd.errors import InvalidInput
 from lossd.models.comparison import CompareOptions, Comparison
 from lossd_service.engine.compare.comparison import compare, memory_needed
 from lossd_service.engine.compare.sides import Matrix, Side
 from lossd_service.operations.context import Context, handles
 from lossd_service.operations.runs.views import RunView, viewing
 
-_SCRATCH_IN_MEMORY = 32 << 20
-
 
 def compare_runs(context: Context, call: Call[CompareOptions]) -> Comparison:
     names = call.address["baseline"], call.address["candidate"]
-    directory = str(context.database.data_dir)
-    try:
-        with viewing(context, *names) as views, ExitStack() as files:
+    with viewing(context, *names) as views, ExitStack() as files:
 
-            def scratch() -> BufferedIOBase:
-                file = tempfile.SpooledTemporaryFile(_SCRATCH_IN_MEMORY, dir=directory)  # noqa: SIM115
-                return cast(BufferedIOBase, files.enter_context(file))
+        def scratch() -> BufferedIOBase:
+            return files.enter_context(context.scratch())
 
-            baseline, candidate = (_side(context, view) for view in views)
-            context.reserve(sum(map(memory_needed, (baseline, candidate))))
-            return compare(baseline, candidate, call.options, context.backend.map, scratch)
-    except OSError as error:
-        raise Unavailable(f"Cannot sort the runs' rows on disk: {error.strerror}.") from error
+        baseline, candidate = (_side(context, view) for view in views)
+        context.reserve(sum(map(memory_needed, (baseline, candidate))))
+        return compare(baseline, candidate, call.options, context.backend.map, scratch)
 
 
 def _side(context: Context, view: RunView) -> Side:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from io import BufferedRandom
 from typing import Any, TypeAlias
 
 from lossd.api import Operation, ResultT
@@ -24,6 +25,7 @@ class Context:
     catalogue: Catalogue
     id_indexes: IdIndexes
     collect: Collect  # where this request's arrays of results go
+    scratch: Callable[[], BufferedRandom]  # makes an empty file, under the spool's quota
     reserve: Callable[[int], None]  # call it before taking more memory than a stream does
 
 

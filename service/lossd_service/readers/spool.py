@@ -1,10 +1,14 @@
 """Room for arrays that cannot be streamed: memory for a little, and disk under a quota for more."""
 
+import io
 import math
 import mmap
+import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,15 +36,16 @@ def in_memory(shape: Shape, dtype: np.dtype[Any], pieces: Iterable[Array]) -> Ar
 class DiskQuota:
     """The spool's share of the disk, over all requests."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, directory: Path) -> None:
         self.settings = settings
+        self.directory = directory
         self.used = 0
         self._lock = threading.Lock()
 
     def take(self, nbytes: int) -> None:
         with self._lock:
             if self.used + nbytes > self.settings.max_spool_bytes:
-                raise Overloaded("Other uploads fill the spool; try again shortly.")
+                raise Overloaded("Other requests fill the spool; try again shortly.")
             self.used += nbytes
 
     def give_back(self, nbytes: int) -> None:
@@ -70,21 +75,31 @@ class Spool:
 
     def to_disk(self, pieces: Iterable[Array]) -> Array:
         """The pieces' bytes, however many they turn out to be."""
-        try:
-            with tempfile.TemporaryFile(dir=self._quota.settings.data_dir) as file:
-                for piece in pieces:
-                    # Charged as it arrives, so that a mere claim of size costs others nothing.
-                    self._check_room(piece.nbytes)
-                    self._quota.take(piece.nbytes)
-                    self._on_disk += piece.nbytes
-                    file.write(piece.reshape(-1).view(np.uint8).data)
-                file.flush()
-                if not file.tell():
-                    return np.empty(0, np.uint8)
-                self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except OSError as error:
-            raise Unavailable(f"Cannot spool to disk: {error.strerror}.") from error
+        with _disk_errors(), tempfile.TemporaryFile(dir=self._quota.directory) as file:
+            for piece in pieces:
+                self._take(piece.nbytes)
+                file.write(piece.reshape(-1).view(np.uint8).data)
+            file.flush()
+            if not file.tell():
+                return np.empty(0, np.uint8)
+            self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         return np.frombuffer(self._maps[-1], np.uint8)
+
+    def scratch(self) -> io.BufferedRandom:
+        """An empty file, which counts against the quota until its taker closes it."""
+        with _disk_errors(), tempfile.TemporaryFile(dir=self._quota.directory) as file:
+            return io.BufferedRandom(_Scratch(os.dup(file.fileno()), self._take, self._give_back))
+
+    def _take(self, nbytes: int) -> None:
+        """Bytes are charged as they arrive, so that a mere claim of size costs others nothing."""
+        self._check_room(nbytes)
+        self._quota.take(nbytes)
+        self._on_disk += nbytes
+
+    def _give_back(self, nbytes: int) -> None:
+        nbytes = min(nbytes, self._on_disk)  # a file may be closed after its spool
+        self._quota.give_back(nbytes)
+        self._on_disk -= nbytes
 
     def _check_room(self, nbytes: int) -> None:
         what = "bytes that cannot be streamed"
@@ -100,8 +115,38 @@ class Spool:
 
     def close(self) -> None:
         self._maps = []  # each closes with the last array that views it
-        self._quota.give_back(self._on_disk)
-        self._on_disk = 0
+        self._give_back(self._on_disk)
+
+
+class _Scratch(io.FileIO):
+    def __init__(
+        self, descriptor: int, take: Callable[[int], None], give_back: Callable[[int], None]
+    ) -> None:
+        super().__init__(descriptor, "r+")
+        self._take, self._give_back = take, give_back
+        self._taken = 0
+
+    def write(self, data: Any) -> int:
+        if (more := self.tell() + memoryview(data).nbytes - self._taken) > 0:
+            self._take(more)
+            self._taken += more
+        with _disk_errors():
+            return super().write(data)
+
+    def close(self) -> None:
+        super().close()
+        self._give_back(self._taken)
+        self._taken = 0
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot spool to disk, and nothing changed: {error.strerror}."
+        ) from error
 
 
 class _Spooled(HostTensor):

@@ -15,7 +15,6 @@ from lossd.tags import SLICE_PREFIX
 from lossd_service.engine.report.records import Records
 from lossd_service.engine.runs.chunks import Chunk, Ids, filled
 from lossd_service.operations.context import Context
-from lossd_service.operations.runs.staging import disk_errors, scratch_file
 from lossd_service.operations.runs.views import RunView, viewing
 
 _READ_BYTES = 4 << 20
@@ -32,11 +31,7 @@ _PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,10}|-?(0|[1-9]\d{0,4})\.\d{0,3}[1-9])$"
 
 def export_rows(context: Context, call: Call[ExportOptions]) -> Export:
     options = call.options
-    with (
-        viewing(context, call.address["name"]) as [view],
-        disk_errors(),
-        scratch_file(context) as file,
-    ):
+    with viewing(context, call.address["name"]) as [view], context.scratch() as file:
         names = (
             view.slice_names
             if options.slice_columns is None
@@ -44,8 +39,7 @@ def export_rows(context: Context, call: Call[ExportOptions]) -> Export:
         )
         tables = _tables(view, names, view.chunks(True, names, options.start, options.stop))
         write = _write_parquet if options.format == "parquet" else _write_csv
-        for _ in write(file, tables, options):
-            context.settings.enforce("max_spool_bytes", file.tell(), "bytes of an export")
+        write(file, tables, options)
         size = file.tell()
         file.seek(0)
         pieces = (
@@ -86,9 +80,7 @@ def _tables(view: RunView, slices: Sequence[str], chunks: Iterable[Chunk]) -> It
     yield from map(table, chunks)
 
 
-def _write_parquet(
-    file: IO[bytes], tables: Iterator[Any], options: ExportOptions
-) -> Iterator[None]:
+def _write_parquet(file: IO[bytes], tables: Iterator[Any], options: ExportOptions) -> None:
     schema = next(tables).schema
     repetitive = [name for name in schema.names if name.startswith(("label", "pred", SLICE_PREFIX))]
     with parquet.ParquetWriter(
@@ -96,10 +88,9 @@ def _write_parquet(
     ) as writer:
         for table in tables:
             writer.write_table(table)
-            yield
 
 
-def _write_csv(file: IO[bytes], tables: Iterator[Any], options: ExportOptions) -> Iterator[None]:
+def _write_csv(file: IO[bytes], tables: Iterator[Any], options: ExportOptions) -> None:
     empty = next(tables)
     if not options.start:
         file.write("\N{ZERO WIDTH NO-BREAK SPACE}".encode())  # without which Excel misreads UTF-8
@@ -107,7 +98,6 @@ def _write_csv(file: IO[bytes], tables: Iterator[Any], options: ExportOptions) -
     for table in tables:
         columns = {name: _as_typed(name, table[name]) for name in table.column_names}
         csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=False))
-        yield
 
 
 def _as_typed(name: str, column: Any) -> Any:

@@ -1,13 +1,10 @@
 """A scored batch, waiting for its transaction."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Self
 
-from lossd.errors import Unavailable
 from lossd_service.engine.report.summary import Summary
 from lossd_service.engine.runs.chunks import Chunk
 from lossd_service.operations.context import Context
@@ -16,6 +13,7 @@ from lossd_service.store.runs.series import pack, unpack
 from lossd_service.store.runs.tables import Columns
 
 _ROWS_IN_MEMORY = 1 << 18
+_ROW_BYTES = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,23 +38,20 @@ class Staging:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._held: list[Chunk] = []
-        self._rows = 0
+        self._rows = 0  # with long ids counted as the rows that they outweigh
         self._file: IO[bytes] | None = None
         self._spans: list[tuple[int, int]] = []
 
     def add(self, chunk: Chunk) -> None:
-        self._rows += len(chunk)
+        self._rows += len(chunk) + (chunk.ids.values.nbytes // _ROW_BYTES if chunk.ids else 0)
         if self._rows <= _ROWS_IN_MEMORY:
             self._held.append(chunk)
             return
         data = pack(chunk_arrays(chunk))
-        with disk_errors():
-            self._file = self._file or scratch_file(self._context)
-            start = self._file.tell()
-            self._context.settings.enforce("max_spool_bytes", start + len(data), "bytes of rows")
-            self._file.write(data)
-            self._file.flush()
-        self._spans.append((len(data), start))
+        self._file = self._file or self._context.scratch()
+        self._spans.append((len(data), self._file.tell()))
+        self._file.write(data)
+        self._file.flush()
 
     def __iter__(self) -> Iterator[Chunk]:
         yield from self._held
@@ -69,19 +64,4 @@ class Staging:
 
     def __exit__(self, *exception: object) -> None:
         if self._file is not None:
-            with disk_errors():
-                self._file.close()
-
-
-def scratch_file(context: Context) -> IO[bytes]:
-    return tempfile.TemporaryFile(dir=context.database.data_dir)
-
-
-@contextmanager
-def disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Unavailable(
-            f"Cannot spool to disk, and nothing changed: {error.strerror}."
-        ) from error
+            self._file.close()
