@@ -18,7 +18,7 @@ def page(comparison: "Comparison") -> Page:
     if not c.paired:
         rows = f"{c.candidate_count:,} and {c.baseline_count:,} rows, unpaired"
     metrics = [
-        (name, d.baseline, d.candidate, *_tested(d.difference, d.low, d.high, d.p_value), verdict)
+        (name, d.baseline, d.candidate, *tested(d.difference, d.low, d.high, d.p_value), verdict)
         for name, d in c.metrics.items()
         for verdict in [d.verdict if d.verdict in ("worse", "better") else ""]
     ]
@@ -43,7 +43,7 @@ def signed(value: float) -> str:
     return f"{'+' if value > 0 else ''}{number(value)}"
 
 
-def _tested(
+def tested(
     difference: float | None, low: float | None, high: float | None, p_value: float | None
 ) -> tuple[str, str, str]:
     return (
@@ -57,7 +57,7 @@ def _regressions(title: str, column: str, table: "Regressions") -> Section:
     rows = [
         (
             *(r.name, r.metric, r.samples, r.baseline, r.candidate),
-            *_tested(r.difference, r.low, r.high, r.p_value),
+            *tested(r.difference, r.low, r.high, r.p_value),
             "worse" if r.significant else "may be chance",
         )
         for r in table[:_MOST_ROWS]

@@ -1,6 +1,7 @@
 """A result as people read it: a few short tables, as text or as HTML."""
 
 import heapq
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -74,9 +75,24 @@ def number(value: float | str | None) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
+
+
+def reason_for(metric: str, value: float | None, notes: Mapping[str, str]) -> str | None:
+    """Why the loss or a metric is undefined or infinite, if it is."""
+    if value is None:
+        return f"Undefined. {notes.get(metric, 'No row counts, or every weight is 0.')}"
+    if math.isfinite(value):
+        return None
+    if metric == "perplexity" and not notes.get("cross_entropy", "").startswith("Infinite"):
+        return "Infinite, as it is beyond float64's range."
+    return "Infinite, as a label has probability 0."
+
+
 def _headline(report: "Report") -> str:
     parts = [
-        f"{report.count:,} row{'' if report.count == 1 else 's'}",
+        counted(report.count, "row"),
         f"{report.class_count:,} classes",
         f"loss {number(report.loss)}",
         report.similarity and f"similarity {report.similarity}",
@@ -134,12 +150,16 @@ def _notes(notes: Mapping[str, str]) -> list[str]:
     return [f"{', '.join(names)}: {note}" for note, names in subjects.items()]
 
 
-def _name(value: object) -> str:
-    """Short, on one line, and with nothing that a terminal would obey."""
+def legible(value: object, longest: int | None = None) -> str:
+    """A user's text on one line, with nothing that a terminal would obey or a page would hide."""
     text = str(value)
-    if len(text) > _LONGEST_NAME:
-        text = text[: _LONGEST_NAME - 1] + "…"
+    if longest and len(text) > longest:
+        text = text[: longest - 1] + "…"
     return text if text and text.isprintable() and text == text.strip() else repr(text)
+
+
+def _name(value: object) -> str:
+    return legible(value, _LONGEST_NAME)
 
 
 def _width(text: str) -> int:

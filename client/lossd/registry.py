@@ -2,10 +2,12 @@
 
 from typing import Any, ClassVar, Literal
 
+from lossd.api.charts import GET_TILE
 from lossd.api.registry import GET_MATRIX, SIMILARITIES, WEIGHTS, CollectionApi
 from lossd.calls import Call, make_call
 from lossd.keyed import in_class_order, square_in_class_order
 from lossd.models.base import Options
+from lossd.models.charts import Tile
 from lossd.models.registry import (
     Entry,
     EntrySummary,
@@ -98,6 +100,11 @@ class Similarities(_Registry):
     def matrix(self, reference: str) -> Array:
         """S as a C × C array."""
         return self._transport.call(GET_MATRIX, _about(reference)).matrix
+
+    def tile(self, reference: str, *, start: int = 0, limit: int | None = None) -> Tile:
+        """Up to 128 classes of S, however large it is, with similar ones side by side."""
+        call = make_call(GET_TILE.options, {"start": start, "limit": limit})
+        return self._transport.call(GET_TILE, call.at(name=checked_reference(reference)))
 
 
 class Weights(_Registry):

@@ -3,17 +3,19 @@
 import builtins
 import os
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
 from lossd.api import Operation, ResultT
 from lossd.api import runs as api
+from lossd.api.charts import GET_SERIES
 from lossd.api.comparison import COMPARE_RUNS
 from lossd.arguments import score_call, with_weights_in_order
 from lossd.calls import Call, make_call
 from lossd.exports import write_export
 from lossd.files import Paths, Progress, file_arguments
+from lossd.models.charts import Series
 from lossd.models.comparison import Comparison
 from lossd.models.files import FileReport
 from lossd.models.registry import checked_name
@@ -90,6 +92,11 @@ class Runs:
         call = make_call(COMPARE_RUNS.options, options).at(baseline=a, candidate=b)
         return self._transport.call(COMPARE_RUNS, call)
 
+    def series(self, metrics: str | Sequence[str] = (), **options: Any) -> Series:
+        """Runs' metrics as flat rows. `SeriesOptions` describes the arguments."""
+        call = make_call(GET_SERIES.options, {"metrics": metrics, **options})
+        return self._transport.call(GET_SERIES, call)
+
     def delete(self, name: str) -> None:
         """Deletes a run with its rows."""
         _ask(self._transport, api.DELETE_RUN, name)
@@ -143,9 +150,11 @@ class Run:
             if (after := page.next) is None:
                 return found
 
-    def report(self, by: str | Iterable[str] | None = None) -> Report:
+    def report(
+        self, by: str | Iterable[str] | None = None, *, confusions: int | None = None
+    ) -> Report:
         """What `evaluate` gives on the rows so far; `by` names the slices to report on too."""
-        return _ask(self._transport, api.GET_REPORT, self.name, by=by)
+        return _ask(self._transport, api.GET_REPORT, self.name, by=by, confusions=confusions)
 
     def worst(
         self,

@@ -14,6 +14,7 @@ import uvicorn
 import uvloop
 
 from lossd.errors import InvalidInput, Unavailable
+from lossd_service.dashboard.door import routes
 from lossd_service.gate import Gate, logs
 from lossd_service.grpc.door import GrpcDoor
 from lossd_service.http.app import create_app
@@ -49,7 +50,7 @@ async def _run(gate: Gate, listener: socket.socket, placeholder: socket.socket) 
     await grpc.open()
     http = _HttpServer(
         uvicorn.Config(
-            create_app(gate),
+            create_app(gate, routes(gate)),
             http=protocol_class(settings.stall_seconds),
             ws="none",
             lifespan="off",

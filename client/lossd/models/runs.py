@@ -1,6 +1,7 @@
 """Runs: how one is set up, what a batch may say, and what can be asked of its rows."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -154,6 +155,20 @@ class Headline(Result):
     loss: Number | None
     metrics: dict[str, Number | None]
     intervals: dict[str, Interval]
+    notes: dict[str, str] = Field(default_factory=dict)
+    """Why a metric is undefined or infinite, under its name."""
+
+    def value_of(self, metric: str) -> float | None:
+        """Of "loss" too. None where it is undefined, or the run lacks it."""
+        return self.loss if metric == "loss" else self.metrics.get(metric)
+
+    def interval_of(self, metric: str) -> Interval | None:
+        """The loss has one where no weights or smoothing set it apart from a metric."""
+        if metric == "loss" and self.loss is not None:
+            for name in self.intervals.keys() & ("cross_entropy", "simloss"):
+                if math.isclose(self.metrics[name] or 0, self.loss, rel_tol=1e-12):
+                    return self.intervals[name]
+        return self.intervals.get(metric)
 
 
 class RunSummary(Headline):
@@ -237,6 +252,8 @@ class ReportOptions(Options):
 
     by: Annotated[list[str], Listed] = Field(default_factory=list)
     """Names of slices. Each of their values gets a report of its own."""
+    confusions: int | None = Field(None, ge=0, le=1_000_000)
+    """How many of the largest confusions to list. By default, as the run says."""
 
 
 class WorstOptions(Options):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from lossd_service.cli import terminal
+from lossd_service.cli import page, terminal
 from lossd_service.cli.gates import Require, enforce
 from lossd_service.cli.shared import AsJson, DataDir, Url, as_data, connect, listed, print_json
 
@@ -67,6 +67,9 @@ def score(
     run: Annotated[
         str | None, _text("NAME", "Add the files to this run, and report on all of it.")
     ] = None,
+    html: Annotated[
+        Path | None, _text("PAGE", "Also write the report as a page that stands alone.")
+    ] = None,
     require: Require = None,
     url: Url = None,
     data_dir: DataDir = None,
@@ -87,6 +90,9 @@ def score(
     FileOptions.parse(options)  # a mistake shows before torch has loaded
     gates = Gates(require or ())
     paths, label_paths = _expanded(files), _expanded(labels or [])
+    if html is not None:
+        page.check_destination(html)
+        options |= page.options_for(run)
     total = FileBytes(paths + label_paths).size
     with (
         terminal.progress("Uploading" if url else "Reading", total) as advance,
@@ -94,6 +100,10 @@ def score(
     ):
         evaluate = client.evaluate_file if run is None else partial(client.runs.add_files, run)
         report = evaluate(paths, label_paths or None, progress=advance, **options)
+        if html is not None:
+            page.write(
+                html, report if run is None else page.of_run(client, run, report), run or files
+            )
     if as_json:
         print_json(as_data(report))
     else:

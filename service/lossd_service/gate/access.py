@@ -7,6 +7,7 @@ import logging
 import os
 import secrets
 import tempfile
+import time
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,6 +18,8 @@ from lossd_service.errors import Forbidden
 from lossd_service.settings import Settings
 
 log = logging.getLogger("lossd")
+
+PASS_SECONDS = 30 * 86_400
 
 
 class Access:
@@ -34,6 +37,19 @@ class Access:
         read_token = settings.read_token
         self._read_only = _digest(read_token.get_secret_value()) if read_token else b""
         self._hosts = {host.lower() for host in settings.allowed_hosts}
+
+    @property
+    def needs_token(self) -> bool:
+        return self._full is not None
+
+    def issue_pass(self) -> str:
+        """Says that a token was shown, but is none. It ends in time, or when a token changes."""
+        return self._signed(str(int(time.time()) + PASS_SECONDS))
+
+    def honours(self, offered: str) -> bool:
+        end = offered.partition(".")[0]
+        genuine = hmac.compare_digest(_digest(offered), _digest(self._signed(end)))
+        return self.needs_token and genuine and time.time() < int(end)
 
     def check_token(self, authorization: str | None, writes: bool) -> None:
         """`authorization` is the value of the header, or of the gRPC metadata, of that name."""
@@ -63,6 +79,10 @@ class Access:
             site = origin.partition("://")[2].lower()
             if not site or (site != host.lower() and _host_name(site) not in self._hosts):
                 raise Forbidden(f"Pages from {brief(origin)} may not call this server.")
+
+    def _signed(self, end: str) -> str:
+        key = (self._full or b"") + self._read_only
+        return f"{end}.{hmac.digest(key, _digest(end), 'sha256').hex()}"
 
 
 @lru_cache(64)

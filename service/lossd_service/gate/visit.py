@@ -7,9 +7,10 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeAlias, TypeVar
 
-from lossd.api import Operation
+from lossd.api import Operation, ResultT
 from lossd.api.scoring import LOG_SOFTMAX, SCORE
 from lossd.calls import Call
 from lossd.errors import LossdError
@@ -85,22 +86,32 @@ class Visit:
         `length` is the body's, if known. Only a `read` whose body is `in_hand` never blocks.
         `extra_bytes` is the memory that it takes beyond a binary stream's.
         """
-        streaming = _STREAM_BYTES if length is None else min(3 * length, _STREAM_BYTES)
-        self._ticket = await self._gate.admission.admit(_BASE_BYTES + streaming + extra_bytes)
+        await self.admit(length, extra_bytes)
 
         def work(request: Request | None = None) -> T:
-            request = read() if request is None else request
-            result = self._gate.operations.call(operation, request, self.spool)
-            self._rows = _rows_in(result) if operation.has_body else 0
-            return reply(result)
+            return reply(self.call(operation, read() if request is None else request))
 
         request = None
         if in_hand and (length or 0) <= _BRIEF_BYTES and operation in _INLINE:
             request = read()
             if self._gate.operations.backend.device.type == "cpu" and not _names_entries(request):
                 return work(request)
-        self._work = running = asyncio.wrap_future(self._ticket.lane.threads.submit(work, request))
+        return await self.on_thread(partial(work, request))
+
+    async def admit(self, length: int | None, extra_bytes: int) -> None:
+        """The first of the steps of `perform`, for a door that makes several calls."""
+        streaming = _STREAM_BYTES if length is None else min(3 * length, _STREAM_BYTES)
+        self._ticket = await self._gate.admission.admit(_BASE_BYTES + streaming + extra_bytes)
+
+    async def on_thread(self, work: Callable[[], T]) -> T:
+        assert self._ticket is not None
+        self._work = running = asyncio.wrap_future(self._ticket.lane.threads.submit(work))
         return await asyncio.shield(running)
+
+    def call(self, operation: Operation[Any, ResultT], request: Request) -> ResultT:
+        result = self._gate.operations.call(operation, request, self.spool)
+        self._rows += _rows_in(result) if operation.has_body else 0
+        return result
 
     def crashed(self, error: BaseException) -> LossdError:
         """Logs a fault of lossd's own, and gives what the client may know of it."""

@@ -1,6 +1,7 @@
 """The FastAPI application."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -8,6 +9,7 @@ from fastapi import FastAPI
 from fastapi.responses import PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
 from lossd.api import Operation
 from lossd.errors import LossdError
@@ -19,7 +21,8 @@ from lossd_service.http.schema import describe
 from lossd_service.operations import HANDLERS
 
 
-def create_app(gate: Gate) -> FastAPI:
+def create_app(gate: Gate, pages: Sequence[Route] = ()) -> FastAPI:
+    """`pages` check their own visitors, in place of the token."""
     operations = gate.operations
     app = FastAPI(
         title="lossd",
@@ -31,7 +34,7 @@ def create_app(gate: Gate) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.add_middleware(Guard, gate)
+    app.add_middleware(Guard, gate, pages)
 
     by_path: dict[str, dict[str, Operation[Any, Any]]] = defaultdict(dict)
     for operation in HANDLERS:
@@ -56,5 +59,6 @@ def create_app(gate: Gate) -> FastAPI:
         """Prometheus figures."""
         return Response(gate.metrics.as_text(), media_type=CONTENT_TYPE_LATEST)
 
+    app.router.routes.extend(pages)
     describe(app.openapi(), HANDLERS)
     return app

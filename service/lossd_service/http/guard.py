@@ -1,7 +1,9 @@
 """The outermost layer of the HTTP door: every request becomes a visit, and is checked."""
 
 import asyncio
+from collections.abc import Sequence
 
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lossd.errors import LossdError, Unavailable
@@ -12,9 +14,10 @@ _PROBES = ("/healthz", "/readyz")
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, gate: Gate) -> None:
+    def __init__(self, app: ASGIApp, gate: Gate, pages: Sequence[Route]) -> None:
         self._app = app
         self._gate = gate
+        self._pages = [route.path_regex for route in pages]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = {key.decode(): value.decode("latin-1") for key, value in scope["headers"]}
@@ -50,5 +53,8 @@ class Guard:
             visit.operation, visit.quiet = scope["path"].removeprefix("/"), True
         if not (probe and access.exposed):  # an orchestrator probes by an address of its own
             access.check_site(headers.get("host", ""), headers.get("origin"))
-        if not probe:
+        if access.needs_token and not (probe or self._is_page(scope["path"])):
             access.check_token(headers.get("authorization"), scope["method"] in ("PUT", "DELETE"))
+
+    def _is_page(self, path: str) -> bool:
+        return any(pattern.match(path) for pattern in self._pages)

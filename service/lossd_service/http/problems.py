@@ -22,10 +22,14 @@ _HEADERS = {
 }
 
 
+def status_of(error: LossdError) -> int:
+    return next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
+
+
 def problem(
     error: LossdError, status: int | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
-    status = status or next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
+    status = status or status_of(error)
     document = Problem(**dict(Failure.of(error)), title=HTTPStatus(status).phrase, status=status)
     text = document.model_dump_json(exclude_none=True)
     return Response(text, status, headers or _HEADERS.get(status), PROBLEM)

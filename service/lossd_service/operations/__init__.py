@@ -17,7 +17,7 @@ from lossd.errors import InvalidInput, LossdError, Unavailable
 from lossd_service.engine.backend import Backend, choose_kernel
 from lossd_service.engine.kernels.rows import Kernel
 from lossd_service.errors import Overloaded
-from lossd_service.operations import comparison, evaluation, files, registry, runs, scoring
+from lossd_service.operations import charts, comparison, evaluation, files, registry, runs, scoring
 from lossd_service.operations.catalogue import Catalogue
 from lossd_service.operations.context import Context
 from lossd_service.readers.spool import DiskQuota, Spool, in_memory
@@ -32,6 +32,7 @@ HANDLERS = (
     | files.HANDLERS
     | registry.HANDLERS
     | runs.HANDLERS
+    | charts.HANDLERS
     | comparison.HANDLERS
 )
 

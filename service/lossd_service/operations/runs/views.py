@@ -65,8 +65,8 @@ class RunView:
             rank(summary, self.chunks(ids=False, slices=names))
         return summary
 
-    def report(self, by: Iterable[str] = ()) -> Report:
-        report = _without_lacking(compose(self.summary(by), self._progress.device))
+    def report(self, by: Iterable[str] = (), confusions: int | None = None) -> Report:
+        report = self._composed(self.summary(by), confusions)
         if self.run.columns is None:
             return report.model_copy(update={"class_count": self._known_class_count()})
         if not self.repeats:
@@ -79,10 +79,12 @@ class RunView:
         """`summary` spares reading the stored one, of which it is a copy."""
         if summary is None or self.scheme.class_count == 2 or _lacks_means(summary):
             summary = self.summary()
-        options = self.scheme.options.model_copy(update={"confusions": 0})
-        summary.scheme = replace(self.scheme, options=options)
-        report = _without_lacking(compose(summary, self._progress.device))
-        return Headline(loss=report.loss, metrics=report.metrics, intervals=report.intervals)
+        report = self._composed(summary, confusions=0)
+        odd = [name for name, value in report.metrics.items() if value in (None, math.inf)]
+        notes = {name: report.notes[name] for name in odd if name in report.notes}
+        return Headline(
+            loss=report.loss, metrics=report.metrics, intervals=report.intervals, notes=notes
+        )
 
     def chunks(
         self,
@@ -121,6 +123,12 @@ class RunView:
             if self.count and name not in self.slice_names:
                 raise unknown("slice", name, self.slice_names)
         return names if self.count else []
+
+    def _composed(self, summary: Summary, confusions: int | None) -> Report:
+        if confusions is not None:
+            options = self.scheme.options.model_copy(update={"confusions": confusions})
+            summary.scheme = replace(self.scheme, options=options)
+        return _without_lacking(compose(summary, self._progress.device))
 
     def _kept(self, start: int, stop: int) -> Iterator[Kept]:
         for piece in Rows(self._connection, self.run.head.id).pieces(start, stop):
@@ -166,4 +174,4 @@ def viewing(context: Context, *names: str) -> Iterator[Sequence[RunView]]:
 
 def get_report(context: Context, call: Call[ReportOptions]) -> Report:
     with viewing(context, call.address["name"]) as [view]:
-        return view.report(call.options.by)
+        return view.report(call.options.by, call.options.confusions)
