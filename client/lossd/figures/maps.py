@@ -168,5 +168,7 @@ def _heat_map(
             if size >= 7 * len(cell.text) + 6 and size >= 24:
                 ink = "inverse" if shade > 0.7 else "name"
                 canvas.text(cell.text, x + size / 2, y + size / 2, f"{ink} middle")
-    overhang = 0 if upright else max(room * math.cos(angle) - (spans[-1][1] - spans[-1][0]) * size / 2, 0)
+    overhang = (
+        0 if upright else max(room * math.cos(angle) - (spans[-1][1] - spans[-1][0]) * size / 2, 0)
+    )
     return canvas, math.ceil(left + side + overhang + 2), math.ceil(top + side + 2)

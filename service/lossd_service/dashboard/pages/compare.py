@@ -71,9 +71,8 @@ def _tables(found: Comparison, candidate: RunSummary | None) -> Iterator[Grid]:
         link = partial(links.rows, candidate.name)
 
     def of_slice(label: str) -> str | None:
-        """From name=value, where either may hold another equals sign."""
-        names = [n for n in (candidate.slices if candidate else ()) if label.startswith(f"{n}=")]
-        return link(slice=names[0], value=label[len(names[0]) + 1 :]) if len(names) == 1 else None
+        name, _, value = label.partition("=")
+        return link(slice=name, value=value)
 
     yield _regressions("class", "Classes that got worse", found.worse_classes, link)
     yield _regressions("slice", "Slices that got worse", found.worse_slices, of_slice)
