@@ -82,7 +82,8 @@ def counted(count: int, noun: str) -> str:
 def reason_for(metric: str, value: float | None, notes: Mapping[str, str]) -> str | None:
     """Why the loss or a metric is undefined or infinite, if it is."""
     if value is None:
-        return f"Undefined. {notes.get(metric, 'No row counts, or every weight is 0.')}"
+        note = notes.get(metric, "No row counts, or every weight is 0.")
+        return note if note.startswith("Undefined") else f"Undefined. {note}"
     if math.isfinite(value):
         return None
     if metric == "perplexity" and not notes.get("cross_entropy", "").startswith("Infinite"):

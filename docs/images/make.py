@@ -20,7 +20,6 @@ if __name__ == "__main__":
             client.runs.add_files("example", EXAMPLES / "predictions.csv", similarity="kinds")
         page = browser.new_page(viewport={"width": WIDTH, "height": 1400})
         page.goto(f"{server.url}/runs/example")
-        page.get_by_role("link", name="bus → truck").first.hover()
         above_tables = {"x": 0, "y": 0, "width": WIDTH}
         above_tables["height"] = page.locator("#classes").bounding_box()["y"]
         page.screenshot(path=HERE / "dashboard.png", clip=above_tables)

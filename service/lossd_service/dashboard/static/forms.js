@@ -1,4 +1,4 @@
-// The list's controls, the file drop and signing in.
+// The list's controls, the file drop and signing in. Served in one module with live.js.
 
 function show(url) {
   history.replaceState(null, "", url);
