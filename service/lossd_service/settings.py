@@ -1,10 +1,19 @@
 """Every setting. Each is also a LOSSD_* environment variable."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from lossd.errors import InvalidInput, TooLarge
@@ -15,6 +24,11 @@ _MIB = 1 << 20
 
 def _split(names: object) -> object:
     return names.replace(",", " ").split() if isinstance(names, str) else names
+
+
+def _at_home(path: Path) -> Path:
+    """No shell expands ~ in a Python argument, a unit file or --data-dir=~/store."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  # Path's own raises for an unknown user
 
 
 class Settings(BaseSettings):
@@ -28,7 +42,7 @@ class Settings(BaseSettings):
     """The HTTP port; 0 takes any free one."""
     grpc_port: int = Field(8401, ge=0, le=65535)
     """The gRPC port; 0 takes any free one."""
-    data_dir: Path = Path("lossd-data")
+    data_dir: Annotated[Path, AfterValidator(_at_home)] = Path("lossd-data")
     """Where the database and spooled uploads are kept."""
     database_url: SecretStr | None = None
     """A PostgreSQL database for the store, which replicas share. Without it, SQLite."""

@@ -59,7 +59,14 @@ def _client(url: str | None, data_dir: Path | None, stores: bool) -> "Client":
     if settings.database_url and data_dir is None:
         return embedded(database_url=settings.database_url)
     directory = settings.data_dir
-    return embedded(directory if stores or (directory / "lossd.db").exists() else None)
+    return embedded(directory if stores or _has_store(directory) else None)
+
+
+def _has_store(directory: Path) -> bool:
+    try:
+        return (directory / "lossd.db").exists()
+    except OSError:
+        return True  # another user's, perhaps: opening it says what is wrong
 
 
 def print_json(value: Any) -> None:

@@ -39,7 +39,11 @@ class Database:
         try:
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise Unavailable(f"Cannot use the data directory {data_dir}: {error}.") from error
+            why = "It is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise Unavailable(
+                f"Cannot use the data directory {data_dir}: {why}. "
+                "Choose another with --data-dir or LOSSD_DATA_DIR."
+            ) from error
         self.data_dir = data_dir.resolve()
         self._driver = _driver(self.data_dir, settings or Settings.model_construct())
         self._pool = Pool(self._driver, on_loss)
@@ -75,6 +79,7 @@ class Database:
                 if lock is not None:
                     self._driver.lock(connection, lock)
                 yield connection
+                self._driver.confirm()
                 committing = True
                 connection.commit()
         except sa.exc.IntegrityError:
@@ -108,6 +113,7 @@ class Database:
     def check(self) -> None:
         """Raises `Unavailable` unless the database answers."""
         self.first(_ANYTHING, {})
+        self._driver.confirm()
 
     def close(self) -> None:
         self._pool.close()

@@ -39,3 +39,7 @@ class Driver(Protocol):
     def in_doubt(self, error: sa.exc.DBAPIError) -> bool:
         """Whether a commit that failed in this way may still have happened."""
         return True
+
+    def confirm(self) -> None:
+        """Raises `Unavailable` if a commit would succeed and still not last."""
+        return

@@ -7,6 +7,7 @@ from typing import cast
 
 import sqlalchemy as sa
 
+from lossd.errors import Unavailable
 from lossd_service.store.driver import Driver, Use
 
 _PAGES_AT_ONCE = 1024
@@ -25,10 +26,12 @@ class Sqlite(Driver):
 
     def __init__(self, data_dir: Path, seconds: float) -> None:
         self.place = str(data_dir)
+        self._file = data_dir / "lossd.db"
+        self._inode: int | None = None
         self.shares = {Use.WRITING: 1}  # SQLite's own wait is a poll, and not a fair one
         self.wait_seconds = None
         self.engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(data_dir / "lossd.db")),
+            sa.URL.create("sqlite", database=str(self._file)),
             connect_args={"timeout": seconds, "isolation_level": None, "check_same_thread": False},
             poolclass=sa.NullPool,
         )
@@ -36,6 +39,15 @@ class Sqlite(Driver):
 
     def lock(self, connection: sa.Connection, name: str) -> None:
         """A write has the whole file to itself."""
+
+    def confirm(self) -> None:
+        """SQLite would go on writing to a file that was deleted, and all of that would be lost."""
+        with suppress(FileNotFoundError):
+            inode = self._file.stat().st_ino
+            self._inode = self._inode or inode
+            if inode == self._inode:
+                return
+        raise Unavailable("The store's file was deleted or replaced; restart lossd.")
 
     def shrink(self, connection: sa.Connection) -> bool:
         raw = cast(sqlite3.Connection, connection.connection.driver_connection)
