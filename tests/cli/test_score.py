@@ -106,3 +106,8 @@ def test_remote_commands_stay_light_and_show_progress_on_a_terminal(examples, se
         assert process.stdout.read().endswith(b"set()\n")
     assert process.returncode == 0
     assert b"Uploading" in shown
+
+
+def test_version(lossd):
+    done = lossd("--version")
+    assert (done.status, done.out[:6]) == (0, "lossd ")

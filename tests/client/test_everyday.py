@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from lossd import InvalidInput
+from lossd import Client, InvalidInput, Unavailable
 
 LOGITS, LABELS = [[2.0, 0.0], [0.0, 3.0], [1.0, 4.0]], [0, 1, 0]
 DAYS = ["2024-05-01", None, "2024-05-02T06:30"]
@@ -54,3 +54,14 @@ def test_an_interval_unpacks(embedded):
 def test_a_dict_of_classes_is_refused_with_the_way_out(embedded):
     with pytest.raises(InvalidInput, match="list in column order"):
         embedded.score(LOGITS, LABELS, classes={0: "cat", 1: "dog"})
+
+
+def test_a_column_name_may_start_like_a_list(client, tmp_path):
+    (path := tmp_path / "scores.csv").write_text("[y],logit_0,logit_1\n0,2,2\n")
+    assert client.evaluate_file(path, label_column="[y]").loss == pytest.approx(np.log(2))
+
+
+def test_http_to_the_grpc_port_says_what_to_write(server):
+    mistaken = Client(server.grpc_url.replace("grpc", "http"))
+    with mistaken, pytest.raises(Unavailable, match="write grpc://"):
+        mistaken.score(LOGITS, LABELS)

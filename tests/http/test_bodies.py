@@ -130,7 +130,7 @@ def tensor(dtype="F32", shape=(1,), offsets=(0, 4)):
         (GOOD + b"x", "its header says"),
         (body_of(logits=[[1.0, 2.0]]), "labels is required"),
         (body_of({"reducton": "sum"}, labels=[0], logits=[[1.0, 2.0]]), "'reduction'"),
-        (body_of({"classes": "[a"}, labels=[0], logits=[[1.0, 2.0]]), "JSON list"),
+        (body_of({"classes": "[a"}, labels=[0], logits=[[1.0, 2.0]]), "valid list, such as"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -219,6 +219,7 @@ def test_requests_that_miss_the_api(http):
     assert refusal(http.get("/v1/nothing"), 404)["code"] == "not_found"
     wrong_method = http.post("/v1/weights/w")
     refusal(wrong_method, 405)
+    assert "takes DELETE, GET, HEAD, PUT" in wrong_method.text
     assert {"GET", "PUT", "DELETE"} <= set(wrong_method.headers["allow"].split(", "))
 
 

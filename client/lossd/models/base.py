@@ -117,6 +117,8 @@ class Options(BaseModel):
             cause = fault["msg"].removeprefix("Value error, ").removesuffix(".")
             raise InvalidInput(f"{where}: {cause}." if where else f"{cause}.")
         rule = fault["msg"].partition(" after validation")[0].partition(", unable to")[0]
+        if fault["type"] == "list_type" and isinstance(fault["input"], str):
+            rule += ', such as ["a", "b"]'
         raise InvalidInput(f"{where}: {rule}, but is {brief(fault['input'])}.")
 
 

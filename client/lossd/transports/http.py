@@ -115,6 +115,9 @@ class HttpTransport:
                 f"lossd at {self._address} did not answer in time. {advice}"
             ) from cause
         except httpx.RequestError as cause:
+            if "illegal request line" in str(cause):
+                advice = "If that is its gRPC port, write grpc://."
+                raise Unavailable(f"{self._address} does not speak HTTP/1. {advice}") from cause
             broken = Unavailable(f"The connection to lossd at {self._address} broke ({cause}).")
             raise (Transient(broken) if repeatable else broken) from cause
         status = response.status_code

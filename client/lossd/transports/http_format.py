@@ -10,7 +10,7 @@ import pydantic_core
 
 from lossd import errors, wire
 from lossd.api import ResultT
-from lossd.errors import InvalidInput, LossdError
+from lossd.errors import LossdError
 from lossd.models.base import Failure, Options, Result
 from lossd.tensors import Array, HostTensor
 
@@ -46,14 +46,14 @@ def options_as_text(options: Options, prefix: str = "") -> dict[str, str]:
     }
 
 
-def option_from_text(name: str, text: str) -> Any:
+def option_from_text(text: str) -> Any:
     """Only lists need decoding: validation reads numbers and booleans from text."""
     if not text.startswith("["):
         return text
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
-        raise InvalidInput(f"{errors.brief(name)} starts as a JSON list, but is not one.") from None
+        return text  # such as the column "[label]"; where a list is due, validation refuses it
 
 
 def arrays_in(value: Any, path: str = "") -> Iterator[tuple[str, Array]]:

@@ -1,5 +1,7 @@
 """The `lossd` command. Each subcommand imports what it needs when it runs, to start quickly."""
 
+from typing import Annotated
+
 import typer
 
 from lossd_service.cli import compare, registry, runs, score, serve, terminal
@@ -19,8 +21,20 @@ app.command()(compare.compare)
 app.command()(serve.serve)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("lossd", version("lossd"))
+        raise typer.Exit
+
+
 @app.callback()
-def lossd() -> None:
+def lossd(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
     """Scores predictions: NLL, cross-entropy and SimLoss."""
 
 

@@ -70,5 +70,5 @@ def _query(request: Request) -> dict[str, Any]:
         for name, text in request.query_params.multi_items():
             if name in options:
                 raise InvalidInput(f"The query gives {brief(name)} twice; write a list as JSON.")
-            options[name] = option_from_text(name, text)
+            options[name] = option_from_text(text)
     return options

@@ -42,4 +42,7 @@ async def refused(request: Request, error: LossdError) -> Response:
 async def misaddressed(request: Request, error: HTTPException) -> Response:
     if error.status_code == 404:
         return problem(NotFound("There is no such path; /openapi.json lists them."))
-    return problem(InvalidInput(error.detail), error.status_code, error.headers)
+    detail = error.detail
+    if allowed := (error.headers or {}).get("Allow"):
+        detail = f"This path takes {', '.join(sorted(allowed.split(', ')))}."
+    return problem(InvalidInput(detail), error.status_code, error.headers)

@@ -90,7 +90,7 @@ def _options_in(metadata: Mapping[str, str], model: type[OptionsT]) -> dict[str,
     options = {}
     for name, text in metadata.items():
         if name in model.model_fields:
-            options[name] = option_from_text(name, text)
+            options[name] = option_from_text(text)
         elif get_close_matches(name[:100].lower(), model.model_fields, cutoff=0.85):
             raise unknown("option in the metadata,", name, model.model_fields)
     return options

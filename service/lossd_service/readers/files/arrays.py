@@ -86,7 +86,7 @@ class ArraysTable(Table):
         options: Collection[str],
         settings: Settings,
     ) -> None:
-        stated = {key: option_from_text(key, metadata[key]) for key in metadata if key in options}
+        stated = {key: option_from_text(metadata[key]) for key in metadata if key in options}
         self._arrays = {}
         for key, array in arrays.items():
             size = array.row_bytes * (math.prod(array.shape[:1]) if key in options else 1)
