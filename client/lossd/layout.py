@@ -1,6 +1,7 @@
 """Which axis of the scores holds the classes, judged from the two shapes."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from lossd.errors import InvalidInput
 from lossd.tensors import Shape
@@ -14,6 +15,7 @@ class Layout:
     soft: bool  # the labels have the scores' shape
 
 
+@lru_cache(64)  # a loop sends the same shapes again and again
 def find_layout(scores: Shape, labels: Shape, class_axis: int | None) -> Layout:
     if not scores:
         raise InvalidInput("The scores are a single number; pass an array of shape (N, C).")

@@ -3,7 +3,7 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -49,7 +49,10 @@ class Tensor(ABC):
         """Elements `start` to `stop`, flat and contiguous. May be the caller's own memory."""
 
     def reserve(self, start: int, stop: int) -> Callable[[], "Array | torch.Tensor"]:
-        """A `read` for any thread to finish later, on the device where the elements lie."""
+        """A `read` for any thread to finish later, on the device where the elements lie.
+
+        Whole rows of the last axis may come as a matrix, with whatever strides are cheapest.
+        """
         return partial(self.read, start, stop)
 
     def move_last(self, axis: int) -> "Tensor":
@@ -71,16 +74,28 @@ class HostTensor(Tensor):
     def __init__(self, array: Array) -> None:
         super().__init__(array.shape, array.dtype.newbyteorder("<"))
         self._array = array
+        self._usable = array.flags.aligned and array.dtype == self.dtype  # without a copy
 
     def read(self, start: int, stop: int) -> Array:
-        array = self._array
-        if array.flags.c_contiguous and array.flags.aligned and array.dtype == self.dtype:
-            return array.reshape(-1)[start:stop]
-        # numpy copies records several times slower than the integers inside them.
-        array = array.view(np.uint16) if self.dtype == BFLOAT16 else array
-        plain = array.dtype.newbyteorder("<")
-        parts = [np.require(part, plain, ["C", "A"]).ravel() for part in _cover(array, start, stop)]
-        return (parts[0] if len(parts) == 1 else np.concatenate(parts)).view(self.dtype)
+        if self._usable and self._array.flags.c_contiguous:
+            return self._array.reshape(-1)[start:stop]
+        parts = list(_cover(self._array, start, stop))
+        if self._usable and len(parts) == 1 and parts[0].flags.c_contiguous:
+            return np.ravel(parts[0])
+        return _fill(np.empty(stop - start, self.dtype), parts)
+
+    def reserve(self, start: int, stop: int) -> Callable[[], Array]:
+        if self._array.flags.c_contiguous or not _are_rows(self.shape, start, stop):
+            return partial(self.read, start, stop)
+        return partial(self._rows, start, stop)
+
+    def _rows(self, start: int, stop: int) -> Array:
+        parts: list[Array] = list(_cover(self._array, start, stop))
+        if self._usable and len(parts) == 1 and parts[0].ndim == 2:
+            return parts[0]
+        width, classes_apart = self.shape[-1], self._array.strides[-1] != self.dtype.itemsize
+        rows = np.empty(((stop - start) // width, width), self.dtype, "F" if classes_apart else "C")
+        return _fill(rows, parts)
 
     def move_last(self, axis: int) -> Tensor:
         return HostTensor(np.moveaxis(self._array, axis, -1))
@@ -97,8 +112,15 @@ class ColumnsTensor(Tensor):
     def read(self, start: int, stop: int) -> Array:
         width = len(self._columns)
         first, last = start // width, -(-stop // width)
-        rows = np.array([column[first:last] for column in self._columns], self.dtype).T
-        return rows.ravel()[start - first * width : stop - first * width]
+        return self._rows(first, last).ravel()[start - first * width : stop - first * width]
+
+    def reserve(self, start: int, stop: int) -> Callable[[], Array]:
+        if not _are_rows(self.shape, start, stop):
+            return partial(self.read, start, stop)
+        return partial(self._rows, start // self.shape[1], stop // self.shape[1])
+
+    def _rows(self, first: int, last: int) -> Array:
+        return np.array([column[first:last] for column in self._columns], self.dtype).T
 
 
 class DeviceTensor(Tensor):
@@ -119,6 +141,22 @@ class DeviceTensor(Tensor):
 
     def move_last(self, axis: int) -> Tensor:
         return DeviceTensor(self._tensor.movedim(axis, -1))
+
+
+def _are_rows(shape: Shape, start: int, stop: int) -> bool:
+    return len(shape) > 1 and start < stop and start % shape[-1] == stop % shape[-1] == 0
+
+
+def _fill(whole: Array, parts: Iterable[Array]) -> Array:
+    """Copies the parts one after the other down the first axis of `whole`."""
+    # numpy copies records several times slower than the integers inside them.
+    bits = partial(np.ndarray.view, dtype=np.uint16) if whole.dtype == BFLOAT16 else np.asarray
+    rest = bits(whole)
+    for part in parts:
+        length = part.size // math.prod(whole.shape[1:])
+        rest[:length].reshape(part.shape)[...] = bits(part)
+        rest = rest[length:]
+    return whole
 
 
 def _cover(array: Any, start: int, stop: int) -> Iterator[Any]:

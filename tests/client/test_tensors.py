@@ -27,6 +27,7 @@ def test_every_span(tensor):
     for start in range(len(flat)):
         for stop in range(start + 1, len(flat) + 1):
             assert tensor.read(start, stop).tolist() == flat[start:stop]
+            assert tensor.reserve(start, stop)().reshape(-1).tolist() == flat[start:stop]
 
 
 def big_rows():

@@ -13,7 +13,7 @@ from lossd import Client, InvalidInput
 from lossd_service.engine import scores as blocks
 from lossd_service.engine.backend import choose_kernel
 from lossd_service.engine.kernels.definition import TorchKernel
-from lossd_service.operations import Operations
+from lossd_service.operations import Operations, catalogue
 from lossd_service.settings import Settings
 from tests import oracle
 
@@ -158,6 +158,44 @@ def test_every_column_of_every_width_is_read(engine, dtype):
         engine.check(logits=logits, labels=torch.arange(classes).roll(1))
 
 
+STRIDES = {
+    "rows": lambda x: x,
+    "columns": lambda x: x.T.contiguous().T,
+    "padded rows": lambda x: torch.cat([x, x * math.nan], 1)[:, : x.shape[1]],
+    "padded columns": lambda x: torch.cat([x.T, x.T * math.nan], 1).T[: len(x)],
+    "every other": lambda x: torch.stack([x, x * math.nan], 2)[:, :, 0],
+}
+
+
+@every_dtype
+@pytest.mark.parametrize("strides", STRIDES)
+def test_any_strides_around_a_vector_of_rows(engine, dtype, strides):
+    rng = np.random.default_rng(len(strides))
+    for classes in (2, 8, 9, 21, 1025):
+        for rows in (1, 15, 16, 17, 35):
+            kind = pick(rng, "logits", "log_probs", "probs")
+            scores = STRIDES[strides](random_scores(rng, (rows, classes), kind, dtype))
+            labels = torch.tensor(rng.integers(0, classes, rows))
+            labels[1::7], scores[1::7] = -100, math.nan
+            options = {"labels": labels, "label_smoothing": pick(rng, 0.0, 0.0, 0.1)}
+            engine.check(**{kind: scores}, **options, sent={"check_input": kind != "logits"})
+
+
+@every_dtype
+@pytest.mark.parametrize("kind", ["logits", "probs"])
+@pytest.mark.parametrize("method", ["ordinal", "from_groups", "from_tree"])
+def test_similarities_that_are_read_without_a_table(engine, name, monkeypatch, dtype, kind, method):
+    monkeypatch.setattr(catalogue, "_TABULATED_CLASSES", 0)
+    for classes in (2, 17, 90):
+        rng = np.random.default_rng([classes, len(kind), dtype.itemsize])
+        scores = random_scores(rng, (classes + 1, classes), kind, dtype)
+        labels = torch.tensor([*range(classes), -100])
+        engine.client._transport.catalogue.unload()
+        names, log_matrix = register(engine, rng, name, method, scores)
+        sent = {"similarity": name, "classes": names, "check_input": kind != "logits"}
+        engine.check(**{kind: scores}, labels=labels, log_matrix=log_matrix, sent=sent)
+
+
 @pytest.mark.parametrize("rows", [63, 64, 65, 128, 129])
 def test_blocks_that_end_by_size(engine, monkeypatch, rows):
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 64 * 10 * 4)
@@ -273,6 +311,16 @@ def test_a_broken_score_is_found_in_any_column(engine, block_rows, dtype, kind, 
         scores[[6, 9], column] = value
         with pytest.raises(InvalidInput, match=f"{kind}, row 6: .* column {column} is {shown}"):
             engine.score(labels=torch.ones(11).long(), **{kind: scores})
+
+
+@every_dtype
+@pytest.mark.parametrize("value", [math.nan, INF, -INF])
+def test_a_broken_row_is_found_in_any_lane(engine, dtype, value):
+    for row in (0, 15, 16, 34):
+        logits = torch.zeros(35, 3, dtype=dtype)
+        logits[row, slice(None) if value == -INF else row % 3] = value
+        with pytest.raises(InvalidInput, match=f"logits, row {row}: "):
+            engine.score(logits=logits, labels=torch.ones(35).long())
 
 
 def test_a_label_out_of_range_never_reaches_the_device(engine):

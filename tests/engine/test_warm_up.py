@@ -27,6 +27,8 @@ for classes in (2, 5, 100):
         client.score(scores, labels, similarity="age", sweep_r=[0.1])
         client.evaluate(scores, labels, similarity="age", temperature=True, auroc=True)
         client.log_softmax(scores)
+client.similarities.from_groups("many", np.arange(3000) // 10)
+client.score(torch.randn(2, 3000).half(), [0, 1], similarity="many")
 for name, weights in (("a", None), ("b", np.ones(50))):
     ids = random.permutation(50).astype(str)
     client.runs.create(name).add(logits, labels[ids.astype(int)], ids=ids, sample_weights=weights)

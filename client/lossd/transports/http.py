@@ -17,6 +17,7 @@ from lossd.api import Operation, ResultT
 from lossd.calls import Call, OptionsT
 from lossd.errors import InvalidInput, LossdError, Unauthorized, Unavailable
 from lossd.models.base import Options
+from lossd.tensors import Array
 from lossd.transports import http_format
 from lossd.transports.http_format import JSON, PROBLEM, SAFETENSORS, Problem
 from lossd.transports.link import Link, is_loopback
@@ -130,10 +131,7 @@ class HttpTransport:
         try:
             if response.headers.get("content-type") != SAFETENSORS:
                 return model.model_validate_json(response.read() or b"{}")
-            data = bytearray()
-            for chunk in response.iter_bytes():
-                data += chunk
-            return http_format.unpack_result(model, np.frombuffer(data, np.uint8))
+            return http_format.unpack_result(model, _content(response))
         except (ValueError, LookupError) as cause:
             raise LossdError(
                 f"{self._address} did not answer as lossd does; check the URL."
@@ -152,6 +150,19 @@ class HttpTransport:
             f"{self._address} answered {status} {response.reason_phrase}, and not as lossd does; "
             "check the URL and any proxy in between."
         )
+
+
+def _content(response: httpx.Response) -> Array:
+    """The body as writable bytes. Made at its full size, it takes far fewer page faults."""
+    headers = response.headers
+    if "content-length" not in headers or "content-encoding" in headers:  # a proxy's doing
+        return np.frombuffer(bytearray(response.read()), np.uint8)
+    content = np.empty(int(headers["content-length"]), np.uint8)
+    room = content.data
+    for chunk in response.iter_raw():
+        room[: len(chunk)] = chunk
+        room = room[len(chunk) :]
+    return content
 
 
 def _proxy(url: httpx.URL) -> str | None:

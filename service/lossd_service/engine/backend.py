@@ -11,13 +11,15 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from lossd.allocator import keep_freed_memory
 from lossd.errors import InvalidInput, Unavailable
 from lossd.tensors import BFLOAT16
 from lossd_service.engine.kernels.compiling import compile_loops
 from lossd_service.engine.kernels.definition import TorchKernel
 from lossd_service.engine.kernels.fused import FusedKernel
 from lossd_service.engine.kernels.rows import Kernel, Question, Survey
-from lossd_service.engine.similarities import Ordinal
+from lossd_service.engine.similarities import Groups
+from lossd_service.engine.stacks import Stack
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,6 +49,7 @@ class Backend:
         self.device = kernel.device
         self._threads = threads or min(_usable_cores(), _MOST_THREADS)
         self._pool = ThreadPoolExecutor(self._threads, "lossd-kernel")
+        keep_freed_memory()
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Results in order, with only a few items in hand at once. The first error wins."""
@@ -78,12 +81,17 @@ class Backend:
         """Compiles and loads all that a request could need, so that none has to wait for it."""
         compile_loops()
         labels = np.zeros(1, np.int64)
+        groups = Groups(torch.arange(2, device=self.device), 0.5)
         for dtype in (np.float64, np.float32, np.float16, BFLOAT16):
             scores = np.zeros((1, 2), dtype)
-            question = Question(linear=False, similarity=Ordinal(2, 0.5, self.device))
-            self.kernel(scores, labels, question)
-            self.kernel(scores, labels, question, np.ones(2))
-            self.kernel(scores, labels, Question(linear=False, survey=Survey(bins=1)))
+            for question in (
+                Question(linear=False),
+                Question(linear=False, similarity=groups),
+                Question(linear=False, survey=Survey(bins=1)),
+                Question(linear=False, stack=Stack([], groups, [0.5])),
+            ):
+                self.kernel(scores, labels, question)
+            self.kernel(scores, labels, Question(linear=False), np.ones(2))
 
     def close(self) -> None:
         self._pool.shutdown()

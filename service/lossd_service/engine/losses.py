@@ -85,7 +85,7 @@ class Loss:
         if targets.soft is None:
             spread = np.full(self._class_count, even)
         elif self._smoothing:
-            spread = targets.soft * np.float64(1 - self._smoothing) + even
+            spread = targets.soft * (1 - self._smoothing) + even
         else:
             spread = targets.soft
         return spread if self._weights is None else spread * self._weights

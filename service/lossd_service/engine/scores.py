@@ -16,7 +16,7 @@ from lossd_service.engine.refusals import Span
 # Large enough that Python's share of a block is small, and small enough to stay in the cache.
 _BLOCK_BYTES = 4 << 20
 _DEVICE_BLOCK_ELEMENTS = 16 << 20  # for scores that are on the GPU already
-_BLOCK_ROWS = 32_768
+_BLOCK_ROWS = 65_536
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ def blocks_of(scores: Tensor, layout: Layout) -> Iterator[Block]:
 def with_both_classes(positive: Array | torch.Tensor, kind: ScoreKind) -> Array:
     """A binary task's (n, 1) scores as (n, 2)."""
     x = on_host(positive)[:, 0]
-    both = np.empty((len(x), 2), np.result_type(x.dtype, np.float32))
+    both = np.empty((len(x), 2), np.result_type(x.dtype, np.float32), order="F")
     both[:, 1] = x
     if kind == "logits":
         both[:, 0] = 0

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,12 +15,25 @@ from lossd_service.engine.ranges import RangeMaximum
 _ROWS_AT_ONCE_ELEMENTS = 1 << 22
 
 
+class Chain(NamedTuple):
+    """The classes in a line, where two are as alike as the weakest link between them."""
+
+    places: torch.Tensor  # of each class
+    classes: torch.Tensor  # at each place
+    links: torch.Tensor  # before each place and after the last; 0 at both ends
+
+    @classmethod
+    def of(cls, classes: torch.Tensor, neighbours: torch.Tensor) -> "Chain":
+        return cls(classes.argsort(), classes, torch.nn.functional.pad(neighbours, (1, 1)))
+
+
 class Similarity(ABC):
     """S[true class, other class] in float64, on one device."""
 
     size: int
     device: torch.device
     band: torch.Tensor | None = None  # 2C - 1 values, if row y is the C of them from C - 1 - y on
+    chain: Chain | None = None
 
     @abstractmethod
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
@@ -56,6 +70,8 @@ def bytes_held(similarities: Iterable[Similarity]) -> int:
         for holder in holders:
             if isinstance(holder, Similarity):
                 yield from tensors(vars(holder).values())
+            elif isinstance(holder, Chain):
+                yield from holder
             elif isinstance(holder, torch.Tensor):
                 yield holder
 
@@ -117,6 +133,9 @@ class Ordinal(Similarity):
     def log_rows(self, labels: torch.Tensor) -> torch.Tensor:
         return self._windows(self._log_powers, labels)
 
+    def lookup(self, labels: Array) -> tuple[Array, Array]:
+        return self._powers.unfold(0, self.size, 1).numpy()[::-1], labels
+
     def _windows(self, values: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return values.unfold(0, self.size, 1)[self.size - 1 - labels]
 
@@ -126,6 +145,8 @@ class Groups(Similarity):
         self.size, self.device = len(groups), groups.device
         self.groups = groups
         self._within = within
+        in_line, classes = groups.sort(stable=True)
+        self.chain = Chain.of(classes, (in_line[1:] == in_line[:-1]).double().mul_(within))
 
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
         together = self.groups[labels, None] == self.groups
@@ -140,7 +161,8 @@ class Embeddings(Similarity):
         self.size, self.device = len(vectors), vectors.device
         # Scaled first, so that the squares of huge or tiny entries stay in range.
         units = vectors / torch.linalg.vector_norm(vectors, math.inf, dim=1, keepdim=True)
-        self._units = units.div_(torch.linalg.vector_norm(units, dim=1, keepdim=True))
+        units /= torch.linalg.vector_norm(units, dim=1, keepdim=True)
+        self._units = units.T.contiguous().T  # a few rows times all is three times quicker so
         self._lower_bound = lower_bound
 
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
@@ -161,6 +183,7 @@ class Tree(Similarity):
         self.size, self.device = len(neighbours) + 1, neighbours.device
         self._to_previous = torch.nn.functional.pad(neighbours, (1, 0), value=1.0)
         self._to_next = torch.nn.functional.pad(neighbours, (0, 1), value=1.0)
+        self.chain = Chain.of(torch.arange(self.size, device=self.device), neighbours)
 
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
         leaves = torch.arange(self.size, device=self.device)
@@ -184,6 +207,8 @@ class Rescaled(Similarity):
         self.size, self.device = source.size, source.device
         self._source = source
         self._lower_bound = lower_bound
+        if chain := source.chain:
+            self.chain = chain._replace(links=rescale(chain.links.clone(), lower_bound))
 
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
         return rescale(self._source.rows(labels), self._lower_bound)
@@ -199,6 +224,9 @@ class Reordered(Similarity):
         self.size, self.device = source.size, source.device
         self._source = source
         self._order = torch.tensor(order, device=source.device)
+        if chain := source.chain:
+            places = chain.places[self._order]
+            self.chain = Chain(places, places.argsort(), chain.links)
 
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
         return self._reorder(self._source.rows(self._order[labels]))

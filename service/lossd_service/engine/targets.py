@@ -12,7 +12,7 @@ from lossd.models.scoring import ScoreOptions
 from lossd.tensors import Array, Shape, Tensor, widen
 from lossd_service.engine.checks import SUM_TOLERANCE
 from lossd_service.engine.classes import UNKNOWN, Classes, ignored_column
-from lossd_service.engine.kernels.rows import IGNORED
+from lossd_service.engine.kernels.rows import IGNORED, row_sums
 from lossd_service.engine.refusals import Span, show
 
 
@@ -20,7 +20,7 @@ from lossd_service.engine.refusals import Span, show
 class Targets:
     labels: Array  # int64 column indices or IGNORED; of a soft row, the likeliest
     counted: Array | None  # which rows are not ignored; None if all count
-    soft: Array | None  # the labels as rows, unless every one is one-hot
+    soft: Array | None  # the labels as float64 rows, unless every one is one-hot
     sample_weights: Array | None
 
 
@@ -153,17 +153,28 @@ class TargetReader:
             rows = rows.take(self._label_order, axis=1)
         if live is not None:
             rows = np.where(live[:, None], rows, np.arange(self._class_count) == 0)
-        labels = rows.argmax(axis=1)
-        lowest, sums = rows.min(axis=1), rows.sum(axis=1, dtype=np.float64)
-        span.require("labels", lowest >= 0, lambda i: f"{show(lowest[i])} is not a probability")
+        labels, ignored = rows.argmax(axis=1), self._ignored_column()
+        highest = rows[np.arange(len(rows)), labels]
+        soft = None
+        if not ((highest == 1).all() and np.count_nonzero(rows != 0) == len(rows)):
+            soft = rows.astype(np.float64, copy=False)
+            self._check_soft(soft, span, ignored)
+        labels[labels == ignored] = IGNORED
+        if live is not None:
+            labels[~live] = IGNORED
+        return labels, soft
+
+    def _check_soft(self, rows: Array, span: Span, ignored: int) -> None:
+        if not rows.min() >= 0:
+            lowest = rows.min(axis=1)
+            span.require("labels", lowest >= 0, lambda i: f"{show(lowest[i])} is not a probability")
+        sums = row_sums(rows)
         span.require(
             "labels",
             np.abs(sums - 1) <= SUM_TOLERANCE,
             lambda i: f"a one-hot or soft label must sum to 1, not to {show(sums[i])}",
         )
-        all_one_hot = np.count_nonzero(rows) == len(rows) and (sums == 1).all()
-        ignored, hard_only = self._ignored_column(), self._options.hard_label_loss
-        if not all_one_hot and (hard_only or ignored >= 0):
+        if (hard_only := self._options.hard_label_loss) or ignored >= 0:
             rule = (
                 "cannot be ignored by class; give them a sample weight of 0"
                 if ignored >= 0
@@ -173,10 +184,6 @@ class TargetReader:
             span.require(
                 "labels", one_hot, lambda i: f"this is not one-hot, and soft labels {rule}"
             )
-        labels[labels == ignored] = IGNORED
-        if live is not None:
-            labels[~live] = IGNORED
-        return labels, None if all_one_hot else rows
 
     def _read_sample_weights(self, span: Span, counted: Array | None) -> Array | None:
         if self._sample_weights is None:

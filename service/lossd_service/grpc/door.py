@@ -8,7 +8,6 @@ import grpc
 
 from lossd.errors import Unavailable
 from lossd.transports.grpc.contract import MAX_MESSAGE_BYTES, methods_of
-from lossd.transports.grpc.parts import keep_freed_memory
 from lossd_service.gate import Gate
 from lossd_service.grpc.exchange import Endpoint
 from lossd_service.grpc.guard import guarded
@@ -68,7 +67,6 @@ class GrpcDoor:
         self.port: int = port
 
     async def open(self) -> None:
-        keep_freed_memory()
         await self._server.start()
 
     async def drain(self) -> None:

@@ -158,5 +158,9 @@ class _Spooled(HostTensor):
         self._spool.drop_pages()
         return super().read(start, stop)
 
+    def reserve(self, start: int, stop: int) -> Callable[[], Array]:
+        self._spool.drop_pages()
+        return super().reserve(start, stop)
+
     def move_last(self, axis: int) -> Tensor:
         return _Spooled(np.moveaxis(self._array, axis, -1), self._spool)

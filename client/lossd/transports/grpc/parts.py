@@ -24,14 +24,6 @@ class Part(IntEnum):
     DATA = 3
 
 
-def keep_freed_memory() -> None:
-    """Every message is a fresh allocation, and page faults would cost more than its copies do.
-
-    glibc keeps freed memory up to twice the largest block that it has seen freed.
-    """
-    np.empty(16 * PART_BYTES, np.uint8)
-
-
 def head_parts(head: bytes) -> Iterator[bytes]:
     if len(head) > PART_BYTES:
         yield from _cut(Part.HEAD_FRAGMENT, memoryview(head))

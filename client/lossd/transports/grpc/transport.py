@@ -14,6 +14,7 @@ import grpc
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from lossd.allocator import keep_freed_memory
 from lossd.api import Operation, ResultT
 from lossd.calls import Call, OptionsT
 from lossd.errors import InvalidInput, LossdError, Unavailable
@@ -56,7 +57,7 @@ class GrpcTransport:
             if url.scheme == "grpcs"
             else grpc.insecure_channel(f"dns:///{target}", options)
         )
-        parts.keep_freed_memory()
+        keep_freed_memory()
         self._unary = cache(self._channel.unary_unary)
 
     def __reduce__(self) -> tuple[Any, ...]:

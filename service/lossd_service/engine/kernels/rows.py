@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 
 from lossd.tensors import Array
@@ -58,6 +59,12 @@ class Rows:
         return log_prob
 
 
+def row_sums(weights: Array) -> Array:
+    """Over the last axis. On short rows, several times quicker than `sum`."""
+    sums: Array = np.einsum("...c->...", weights)
+    return sums
+
+
 class Kernel(Protocol):
     device: torch.device
 
@@ -70,5 +77,5 @@ class Kernel(Protocol):
     ) -> Rows:
         """Reads (n, C) scores, given int64 labels that are in range or IGNORED.
 
-        `spread` is a weight for each class, of shape (C,) or (n, C).
+        `spread` is a float64 weight for each class, of shape (C,) or (n, C).
         """

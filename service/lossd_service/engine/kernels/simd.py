@@ -132,6 +132,12 @@ def zeros_like(builder: Any, x: Any) -> Any:
 
 
 @_lanewise
+def filled_like(builder: Any, x: Any, value: Any) -> Any:
+    same = value.type == x.type.element
+    return _splat(builder, value if same else builder.fptrunc(value, x.type.element))
+
+
+@_lanewise
 def exp(builder: Any, x: Any) -> Any:
     """e^x for x ≤ 0, as 2^n · e^r. Exactly 1 at 0, 0 where it would underflow, NaN for NaN."""
     single = isinstance(x.type.element, ir.FloatType)
@@ -196,10 +202,11 @@ def first_everywhere(builder: Any, x: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """&matrix[row, column], for the first three arguments."""
+    """&matrix[row, column], for the first three arguments. A row's values must be adjacent."""
     matrix = context.make_array(signature.args[0])(context, builder, values[0])
-    width = builder.extract_value(matrix.shape, 1)
-    return builder.gep(matrix.data, [builder.add(builder.mul(values[1], width), values[2])])
+    row_bytes = builder.mul(values[1], builder.extract_value(matrix.strides, 0))
+    row = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [row_bytes])
+    return builder.gep(builder.bitcast(row, matrix.data.type), [values[2]])
 
 
 def _decode(builder: Any, dtype: Any, raw: Any) -> Any:

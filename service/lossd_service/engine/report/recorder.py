@@ -53,7 +53,7 @@ class Recorder:
     def log_scores(self, block: Scanned) -> Array:
         """The block's scores as float64 logarithms."""
         assert block.scores is not None
-        scores = on_host(block.scores).astype(np.float64)
+        scores = on_host(block.scores).astype(np.float64, order="C")
         return np.log(np.maximum(scores, 0, out=scores), out=scores) if self._linear else scores
 
     def _log_odds(self, block: Scanned) -> Array:
