@@ -126,7 +126,9 @@ def _similarities(client: lossd.Client, values: int) -> Iterator[Case]:
                 lambda y, vectors=vectors: (vectors[y] @ vectors.T).clamp(min=0),
             ),
         }
-        for kind, (entry, rows) in kinds.items():
+        # With few classes every kind is held as a table, so the strongest peer stands for all.
+        for kind in kinds if count > 2048 else ["embeddings"]:
+            entry, rows = kinds[kind]
             arguments = {"logits": logits, "labels": labels, "similarity": entry.name}
             yield f"{kind}, {count:,} classes", arguments, partial(_simloss, logits, labels, rows)
 

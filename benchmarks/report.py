@@ -21,6 +21,8 @@ def comparisons() -> Iterator[Comparison]:
     with lossd_service.embedded(device="cpu") as client:
         for rows, classes in (1_000_000, 10), (200_000, 100), (50_000, 1_000):
             yield _compare(client, "embedded", rows, classes, Faster(10))
+        yield _auroc(client)
+        yield _slices(client)
     with (
         tempfile.TemporaryDirectory() as directory,
         Server(directory) as server,
@@ -39,6 +41,29 @@ def _compare(client: lossd.Client, way: str, rows: int, classes: int, target: Fa
     np.testing.assert_allclose([found[name] for name in expected], [*expected.values()], atol=2e-3)
     work = f"`client.evaluate`, {rows:,} × {classes:,}, {way}"
     return compare(work, ours, _PEER, theirs, target, rounds=5, warm_up=False)
+
+
+def _auroc(client: lossd.Client) -> Comparison:
+    logits, labels = map(torch.from_numpy, workloads.predictions(10_007, 1021))
+    ours = partial(client.evaluate, logits, labels, auroc=True)
+    theirs = partial(peer.multiclass_auroc, logits, labels, 1021)
+    np.testing.assert_allclose(ours().metrics["auroc"], theirs(), atol=2e-3)
+    work = "`client.evaluate(auroc=True)`, 10,007 × 1,021, embedded"
+    return compare(work, ours, "torchmetrics: AUROC", theirs, Faster(2), rounds=3, warm_up=False)
+
+
+def _slices(client: lossd.Client) -> Comparison:
+    logits, labels = map(torch.from_numpy, workloads.predictions(200_000, 13))
+    users = torch.arange(len(labels)) % 1000
+    return compare(
+        "`client.evaluate` with 1,000 slices, 200,000 × 13, embedded",
+        partial(client.evaluate, logits, labels, slices={"user": users}),
+        f"{_PEER}, for each slice",
+        lambda: [_torchmetrics(logits[user::1000], labels[user::1000]) for user in range(1000)],
+        Faster(2),
+        rounds=3,
+        warm_up=False,
+    )
 
 
 def _torchmetrics(logits: torch.Tensor, labels: torch.Tensor) -> dict[str, float]:

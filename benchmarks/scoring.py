@@ -1,4 +1,4 @@
-"""`score` through HTTP and embedded, beside the wire, plain FastAPI and plain torch."""
+"""`score` through both doors and embedded, beside the wire, plain FastAPI and plain torch."""
 
 import json
 import math
@@ -16,7 +16,7 @@ import torch
 import lossd
 import lossd_service
 from benchmarks import floors, workloads
-from benchmarks.harness import AtMost, Comparison, Faster, Within, compare, medians, timed
+from benchmarks.harness import AtMost, Comparison, Faster, Within, Work, compare, medians, timed
 from benchmarks.memory import peak_growth
 from tests.servers import Server
 
@@ -33,11 +33,19 @@ def comparisons() -> Iterator[Comparison]:
     ):
         # These two come first: they need a server that has done nothing yet.
         yield _first_requests(client)
-        yield from _huge_request(client, server, http)
-        yield _big_request(client)
+        yield _growth(client, server, "HTTP")
+        yield from _health_while_busy(client, server, http)
+        yield _big_request(client, "HTTP", Within(1.4))
         with floors.plain_fastapi() as peer:
             yield _small_request(client, http, peer)
             yield _big_json(http, server.url, peer)
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Server(directory) as server,
+        lossd.Client(server.grpc_url) as client,
+    ):
+        yield _growth(client, server, "gRPC")
+        yield _big_request(client, "gRPC", Within(3.5))
     with lossd_service.embedded(device="cpu") as client:
         yield from _embedded(client)
 
@@ -55,19 +63,26 @@ def _first_requests(client: lossd.Client) -> Comparison:
     return Comparison(work, first, "the same requests again", again, _PROMPT)
 
 
-def _huge_request(client: lossd.Client, server: Server, http: httpx.Client) -> Iterator[Comparison]:
-    upload = partial(client.score, *workloads.overlapping_predictions(20_000, 50_257))
-    growth = peak_growth(server.process.pid, upload)
-    work = "the server's growth in one 4 GB request (20,000 × 50,257)"
-    yield Comparison(work, growth, target=AtMost(256e6), unit="bytes")
+def _huge_request(client: lossd.Client) -> Work:
+    return partial(client.score, *workloads.overlapping_predictions(20_000, 50_257))
 
+
+def _growth(client: lossd.Client, server: Server, door: str) -> Comparison:
+    growth = peak_growth(server.process.pid, _huge_request(client))
+    work = f"the server's growth in one 4 GB request (20,000 × 50,257), {door}"
+    return Comparison(work, growth, target=AtMost(256e6), unit="bytes")
+
+
+def _health_while_busy(
+    client: lossd.Client, server: Server, http: httpx.Client
+) -> Iterator[Comparison]:
     def probe() -> None:
         http.get(f"{server.url}/healthz").raise_for_status()
 
     (idle,) = medians(probe, rounds=3)
     busy = []
     with ThreadPoolExecutor(1) as pool:
-        uploading = pool.submit(upload)
+        uploading = pool.submit(_huge_request(client))
         while not uploading.done():
             busy.append(timed(probe))
             time.sleep(0.01)
@@ -77,15 +92,15 @@ def _huge_request(client: lossd.Client, server: Server, http: httpx.Client) -> I
     yield Comparison(f"{during}, slowest", max(busy), target=_PROMPT)
 
 
-def _big_request(client: lossd.Client) -> Comparison:
+def _big_request(client: lossd.Client, door: str, target: Within) -> Comparison:
     logits, labels = workloads.predictions(50_000, 1_000)
     with floors.bare_socket() as send:
         return compare(
-            "`client.score`, 200 MB (50,000 × 1,000), HTTP",
+            f"`client.score`, 200 MB (50,000 × 1,000), {door}",
             partial(client.score, logits, labels),
             "a bare socket",
             partial(send, logits),
-            Within(1.75),
+            target,
             rounds=15,
         )
 
