@@ -20,6 +20,7 @@ PAGES = {
     "run of 10 million rows, 10 classes": "/runs/long",
     "rows of one of its cells": "/runs/long/rows?label=3&prediction=5",
     "rows of one of its slices": "/runs/long/rows?slice=fold&value=2",
+    "comparison of it with itself": "/compare?baseline=long&candidate=long",
     "binary run of 10 million rows": "/runs/binary",
     "run of 50,000 classes": "/runs/wide",
     "rows of one of its classes": "/runs/wide/rows?label=c7",

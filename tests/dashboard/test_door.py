@@ -98,7 +98,7 @@ def test_a_pass_ends_in_time_and_with_either_token(monkeypatch):
         ("/runs/summary/rows", 422, "keep_rows=False"),
         ("/runs/waiting/rows", 200, "None."),
         ("/compare?baseline=flowers&candidate=waiting", 422, "no rows"),
-        ("/compare?baseline=summary&candidate=large-1", 200, "unpaired"),
+        ("/compare?baseline=summary&candidate=large-1", 200, "Unpaired"),
         ("/compare?baseline=zero&candidate=zero", 200, "∞"),
         ("/registry/similarities/kinds?start=6", 422, "has 6 classes"),
         ("/?over=x", 422, "over must be"),

@@ -238,6 +238,14 @@ def test_a_file_that_is_refused_can_be_read_another_way(visit, site):
     expect(card(page, "accuracy")).to_contain_text("0.5000")
 
 
+def test_scores_and_labels_in_two_files(visit, site, tmp_path):
+    np.save(tmp_path / "scores.npy", np.eye(4)[np.arange(100_000) % 4] * 3)
+    np.save(tmp_path / "targets.npy", np.arange(100_000) % 2)
+    page = visit(f"{site.url}/score")
+    page.get_by_label("A file of predictions").set_input_files(sorted(tmp_path.glob("*.npy"))[::-1])
+    expect(card(page, "accuracy")).to_contain_text("0.5000")
+
+
 def test_the_page_of_a_file_stands_alone(visit, site, tmp_path, capsys):
     path = tmp_path / "report.html"
     with pytest.raises(SystemExit, match="0"):

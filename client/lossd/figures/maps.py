@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -38,7 +39,8 @@ def confusion_matrix(report: Report, link: Link = nowhere) -> Figure:
     title, per_class = "Confusion matrix", report.per_class
     classes = list(dict.fromkeys([*per_class.label, *report.confusions.prediction]))
     if len(classes) > MOST_MAPPED or "per_class" in report.notes:
-        return top_confusions(report, link)
+        top = top_confusions(report, link)
+        return replace(top, caption=f"{top.caption} The classes are too many for a heat map.")
     if not classes:
         return Figure(title, "No row counts.")
     support = dict(zip(per_class.label, per_class.support, strict=True))
@@ -149,8 +151,9 @@ def _heat_map(
         if first:
             canvas.line(left, y, left + side, y, "grid")
             canvas.line(x, top, x, top + side, "grid")
-    canvas.text(titles[0], -top - side / 2, 7, "middle", transform="rotate(-90)")
-    canvas.text(titles[1], left + side / 2, 7, "middle")
+    down, across = (f"{title}, by group" if by_group else title for title in titles)
+    canvas.text(down, -top - side / 2, 7, "middle", transform="rotate(-90)")
+    canvas.text(across, left + side / 2, 7, "middle")
     for first, last, name in spans:
         middle, text = (first + last) / 2 * size, legible(name, _LONGEST_NAME)
         with canvas.about(legible(name), link(label=classes[first:last] if by_group else name)):

@@ -20,7 +20,7 @@ from lossd_service.dashboard.responses import SEEN, error_page
 from lossd_service.errors import Forbidden
 from lossd_service.gate import Gate, Visit
 from lossd_service.http.body import RequestBody
-from lossd_service.readers.files.upload import uploaded
+from lossd_service.readers.safetensors import TensorBody
 
 Page: TypeAlias = Callable[[Client, Request], Response]
 Answer: TypeAlias = Callable[[Request], Awaitable[Response]]
@@ -92,11 +92,13 @@ async def _show(page: Page, request: Request) -> Response:
 async def _score(gate: Gate, request: Request) -> Response:
     visit: Visit = request.scope["visit"]
     visit.operation = EVALUATE_FILE.name
-    body = RequestBody(request, visit, gate.operations.settings.stall_seconds)
+    settings = gate.operations.settings
+    body = RequestBody(request, visit, settings.stall_seconds)
     await body.prefetch()
 
     def work() -> Response:
-        call = uploaded(body, body.length, upload.options(request), visit.spool)
+        reader = TensorBody(body, body.length, visit.spool, settings)
+        call = reader.call(EVALUATE_FILE.options, upload.options(request))
         return upload.result(request, visit.call(EVALUATE_FILE, call))
 
     await visit.admit(body.length, _PAGE_BYTES)

@@ -32,21 +32,35 @@ if (controls) {
   countTicks();
 }
 
+// As the SDK sends files: a safetensors body of their bytes.
+function asTensors(files) {
+  let end = 0;
+  const entry = ({ size }) => ({ dtype: "U8", shape: [size], data_offsets: [end, (end += size)] });
+  const header = JSON.stringify(Object.fromEntries(Object.entries(files).map(([name, file]) => [name, entry(file)])));
+  const length = new DataView(new ArrayBuffer(8));
+  length.setUint32(0, header.length, true);
+  return new Blob([length, header, ...Object.values(files)]);
+}
+
 const drop = document.getElementById("drop");
 if (drop) {
   const status = drop.querySelector("[role=status]");
   const scored = document.getElementById("scored");
+  const labelsInput = document.getElementById("labels");
   let file, upload;
   const say = (textContent, className) => Object.assign(status, { textContent, className, hidden: !textContent });
-  const score = async (chosen) => {
-    if (!(file = chosen)) return say("Choose a file first.", "problem");
+  const score = async () => {
+    if (!file) return say("Choose a file first.", "problem");
     upload?.abort();
     const { signal } = (upload = new AbortController());
     const query = new URLSearchParams([...new FormData(drop), ["filename", file.name]]);
+    const [labels] = labelsInput.files;
+    if (labels) query.set("labels_filename", labels.name);
+    const body = asTensors(labels ? { labels_file: labels, file } : { file });
     say(`Scoring ${file.name}…`, "quiet");
     scored.replaceChildren();
     try {
-      const report = await fetchPage(`/score?${query}`, { method: "POST", body: file, signal });
+      const report = await fetchPage(`/score?${query}`, { method: "POST", body, signal });
       if (!report) return;
       history.replaceState(null, "", location.pathname);
       scored.replaceChildren(...report.children);
@@ -60,23 +74,33 @@ if (drop) {
       drop.querySelector("details").open = true;
     }
   };
+  const take = (files) => {
+    const labels = files.length === 2 ? files.filter(({ name }) => /label|target|truth|true/i.test(name)) : [];
+    if (files.length - labels.length !== 1) {
+      drop.querySelector("details").open = true;
+      return say("Drop one file of scores, then choose its file of labels here. lossd score takes many files.", "problem");
+    }
+    const transfer = new DataTransfer();
+    labels.forEach((each) => transfer.items.add(each));
+    labelsInput.files = transfer.files; // an earlier file's labels are not this one's
+    file = files.find((each) => !labels.includes(each));
+    score();
+  };
+  labelsInput.addEventListener("change", score);
   drop.querySelector("[type=file]").addEventListener("change", ({ target }) => {
-    if (target.files.length) score(target.files[0]);
+    if (target.files.length) take([...target.files]);
     target.value = ""; // so that the same file can be chosen again
   });
   drop.addEventListener("submit", (event) => {
     event.preventDefault();
-    score(file);
+    score();
   });
   for (const type of ["dragover", "dragleave", "drop"]) {
     document.addEventListener(type, (event) => {
       if (!event.dataTransfer.types.includes("Files")) return;
       event.preventDefault();
       drop.classList.toggle("dragging", type === "dragover");
-      const { files } = event.dataTransfer;
-      if (type !== "drop") return;
-      if (files.length > 1) say("Drop one file, with its labels inside. lossd score takes several.", "problem");
-      else score(files[0]);
+      if (type === "drop") take([...event.dataTransfer.files]);
     });
   }
 }
