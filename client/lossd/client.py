@@ -22,6 +22,7 @@ from lossd.registry import Similarities, Weights
 from lossd.runs import Runs
 from lossd.tensors import Array
 from lossd.transports import Transport, connect
+from lossd.transports.link import Link
 
 DEFAULT_URL = "http://127.0.0.1:8400"
 _A_YEAR = 365 * 86_400.0
@@ -55,6 +56,11 @@ class Client:
         self.similarities = Similarities(self._transport)
         self.weights = Weights(self._transport)
         self.runs = Runs(self._transport)
+
+    @property
+    def link(self) -> Link | None:
+        """How another process can reach the same server; None if it is embedded."""
+        return getattr(self._transport, "_link", None)
 
     def score(self, logits: Any = None, labels: Any = None, **arguments: Any) -> Score:
         """The loss of predictions: cross-entropy, or SimLoss if a `similarity` is named.

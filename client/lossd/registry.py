@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, Literal
 
 from lossd.api.charts import GET_TILE
-from lossd.api.registry import GET_MATRIX, SIMILARITIES, WEIGHTS, CollectionApi
+from lossd.api.registry import GET_ARRAY, GET_MATRIX, SIMILARITIES, WEIGHTS, CollectionApi
 from lossd.calls import Call, make_call
 from lossd.keyed import in_class_order, square_in_class_order
 from lossd.models.base import Options
@@ -96,6 +96,10 @@ class Similarities(_Registry):
     ) -> Entry:
         """1 - height(lowest common ancestor) / height(root), from (parent, child) pairs."""
         return self._put(name, kind="tree", edges=edges, lower_bound=lower_bound, classes=classes)
+
+    def array(self, reference: str) -> Array:
+        """The matrix or the vectors that an entry was made from."""
+        return self._transport.call(GET_ARRAY, _about(reference)).array
 
     def matrix(self, reference: str) -> Array:
         """S as a C × C array."""

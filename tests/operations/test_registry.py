@@ -139,3 +139,12 @@ def test_an_entry_of_many_chunks(client, name):
     entry = client.similarities.from_embeddings(name, vectors, classes=names)
     assert client.similarities.get(name) == entry
     np.testing.assert_allclose(client.similarities.matrix(name), oracle.from_embeddings(vectors))
+
+
+def test_an_entry_gives_back_the_array_that_it_was_made_from(client, name):
+    vectors = np.random.default_rng(0).normal(size=(5, 3))
+    client.similarities.from_embeddings(name, vectors)
+    np.testing.assert_array_equal(client.similarities.array(name), vectors)
+    client.similarities.ordinal(name, classes=5, r=0.5)
+    with pytest.raises(InvalidInput, match="of kind ordinal"):
+        client.similarities.array(name)

@@ -5,7 +5,15 @@ from typing import Any
 
 from lossd.api import Operation
 from lossd.models.base import Nothing, Options
-from lossd.models.registry import DEFINITIONS, Collection, Entry, EntryPage, Matrix, PageOptions
+from lossd.models.registry import (
+    DEFINITIONS,
+    Collection,
+    Entry,
+    EntryPage,
+    GivenArray,
+    Matrix,
+    PageOptions,
+)
 
 
 class CollectionApi:
@@ -65,6 +73,14 @@ WEIGHTS = CollectionApi(
         "Given": {"values": [1.0, 2.0, 0.5]},
         "From counts": {"counts": [900, 90, 10], "scheme": "balanced", "classes": _NAMES},
     },
+)
+GET_ARRAY = Operation(
+    "get_array",
+    "GET",
+    "/v1/similarities/{name}/array",
+    Options,
+    GivenArray,
+    "The matrix or the vectors that a similarity was made from, as they were given.",
 )
 GET_MATRIX = Operation(
     "get_matrix",

@@ -4,6 +4,7 @@ from lossd.api import Operation
 from lossd.api.files import EVALUATE_FILE
 from lossd.models.base import Nothing, Options
 from lossd.models.files import FileOptions, FileReport
+from lossd.models.records import RecordOptions
 from lossd.models.report import Report
 from lossd.models.runs import (
     BatchFilter,
@@ -23,6 +24,19 @@ from lossd.models.tables import Worst
 
 _RUN = "/v1/runs/{name}"
 _ROWS = {"logits": [[2.0, 0.5, -1.0], [0.1, 0.2, 3.0]], "labels": [0, 2], "ids": ["a", "b"]}
+_RECORDS = {
+    "fingerprint": "5f0c2a9be4d17386",
+    "rows": 2,
+    "class_count": 3,
+    "row": [0, 1],
+    "label": [0, 2],
+    "prediction": [0, 1],
+    "rank": [0, 1],
+    "confidence": [0.8, 0.5],
+    "brier": [0.06, 0.62],
+    "cross_entropy": [0.2231, 0.9163],
+    "loss": [0.2231, 0.9163],
+}
 
 CREATE_RUN = Operation(
     "create_run",
@@ -48,6 +62,15 @@ ADD_BATCH = Operation(
     Receipt,
     "Scores a batch and stores it, wholly and once.",
     {"Two rows with ids": _ROWS},
+)
+ADD_RECORDS = Operation(
+    "add_records",
+    "PUT",
+    f"{_RUN}/records/{{batch_id}}",
+    RecordOptions,
+    Receipt,
+    "Stores a batch that was scored elsewhere, wholly and once.",
+    {"Two rows": _RECORDS},
 )
 ADD_FILES = Operation(
     "add_files",

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from html import escape
-from typing import Annotated, Any, ClassVar, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from lossd.errors import Conflict
 from lossd.models.evaluation import EvaluateOptions
 from lossd.models.reading import ReadOptions
 from lossd.models.report import Report
@@ -16,6 +17,16 @@ FileNames: TypeAlias = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
 Sizes: TypeAlias = list[Annotated[int, Field(ge=0)]]
+
+# How the batch ids of files begin: of whole ones, and of the shards that a cluster scored.
+FILE_BATCH, SHARD_BATCH = "file:", "shard:"
+
+
+def added_otherwise(run: str, how: Literal["with", "without"]) -> Conflict:
+    return Conflict(
+        f"Run {run!r} has files that were added {how} --dask, and would not know them again. Add "
+        f"these {how} --dask too, or use another run."
+    )
 
 
 class FileOptions(ReadOptions, EvaluateOptions):

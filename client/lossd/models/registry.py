@@ -258,6 +258,15 @@ class EntryPage(Result):
     """Pass as `after` for the following page; null on the last."""
 
 
+class GivenArray(Result):
+    """What a similarity was made from."""
+
+    similarity: str
+    """As name@version."""
+    array: Numbers
+    """Its matrix or its vectors."""
+
+
 class Matrix(Result):
     """A similarity, written out."""
 

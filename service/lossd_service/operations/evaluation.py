@@ -1,7 +1,7 @@
 """`evaluate`, of one call or of a job that comes as many."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from lossd.api import evaluation as api
 from lossd.calls import Call
@@ -19,8 +19,18 @@ from lossd_service.engine.report.summary import Summary
 from lossd_service.engine.scan import Doubt, Job
 from lossd_service.operations.context import Context, handles
 from lossd_service.operations.jobs import prepare, row_losses
+from lossd_service.store.runs.series import pack, unpack
 
 _MOST_LOG_ODDS = 100_000_000  # past this, a binary task's memory matters more than its auroc
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """Some consecutive rows of a job, counted from 0, as plain data that can travel."""
+
+    summary: bytes
+    rows: int
+    doubt: Doubt
 
 
 class Evaluation:
@@ -34,6 +44,7 @@ class Evaluation:
         self._context = context
         self._keeps_log_odds = keeps_log_odds
         self._doubt = Doubt()
+        self._fixed = False
         self.summary: Summary | None = None
         self.rows = 0  # ignored ones included
 
@@ -41,13 +52,37 @@ class Evaluation:
         """Stops asking whether the logits are really probabilities."""
         self._doubt.lifted = True
 
+    @property
+    def doubts_logits(self) -> bool:
+        """Nothing so far shows that the scores are not probabilities under the name of logits."""
+        return not self._doubt.lifted
+
+    def fix_scheme(self) -> None:
+        """Holds all further calls to the classes and versions so far, even if those had no rows."""
+        self._fixed = True
+
+    def stretch(self) -> Stretch:
+        assert self.summary is not None
+        return Stretch(pack(self.summary.to_arrays()), self.rows, self._doubt)
+
+    def extend(self, stretch: Stretch) -> None:
+        """With the rows that come next, evaluated elsewhere under the same fixed scheme."""
+        assert self.summary is not None
+        following = Summary.from_arrays(self.summary.scheme, unpack(stretch.summary))
+        for sums in following.all_sums():
+            sums.worst.move(self.rows)
+        self.summary.merge(following)
+        self.rows += stretch.rows
+        self._doubt.lifted |= stretch.doubt.lifted
+        self._doubt.rows += stretch.doubt.rows
+
     def add(self, call: Call[EvaluateOptions], first_row: int | None = None) -> Array | None:
         """Returns each row's loss, under reduction=none.
 
         Errors and the worst rows count from `first_row`: by default, from the rows added so far.
         """
         first_row = self.rows if first_row is None else first_row
-        earlier = self.summary if self.rows else None
+        earlier = self.summary if self.rows or self._fixed else None
         doubt = replace(self._doubt)
         try:
             call = _pinned(call, earlier.scheme) if earlier else call

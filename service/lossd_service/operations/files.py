@@ -1,6 +1,6 @@
 """`evaluate_file`: any number of files as one job."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -29,7 +29,8 @@ _READER_BYTES = 64 << 20  # however small the upload, since it may be compressed
 class FileJob:
     """A request's files, all to be read as the first one is.
 
-    Where the request does not say, a run's options and `classes` settle the reading.
+    Where the request does not say, a run's options and `classes` settle the reading. `sources`
+    stand in for files that the call does not hold.
     """
 
     def __init__(
@@ -38,10 +39,11 @@ class FileJob:
         call: Call[FileOptions],
         of_run: EvaluateOptions | None = None,
         classes: Sequence[Name] | None = None,
+        sources: Sequence[tuple[Source, Source | None]] | None = None,
     ) -> None:
         context.reserve(_READER_BYTES)
         self._map = context.backend.map
-        sources = sources_in(call, context.reserve)
+        sources = sources or sources_in(call, context.reserve)
         opened = ((pair, open_shard(*pair, call.options, context.settings)) for pair in sources)
         shards = ((pair, shard) for pair, shard in opened if shard.has_rows)
         if (first := next(shards, None)) is None:
@@ -62,48 +64,57 @@ class FileJob:
     def shards(self) -> Iterator[tuple[tuple[Source, Source | None], Shard]]:
         """Those that have rows, once."""
         for sources, shard in self._shards:
-            if shard.stated != self.first.stated:
-                raise InvalidInput(
-                    f"{shard.scores.name} states other classes or options than "
-                    f"{self.first.scores.name}."
-                )
+            require_stated(shard, self.first.stated, self.first.scores.name)
             yield sources, shard
 
     def batches(self, shard: Shard) -> Generator[Batch, None, None]:
         return batches(shard, self.reading, self._map)
 
 
+class FileEvaluation(Evaluation):
+    """Of a job's batches, the `first` of which shows their layout. Errors name file and row."""
+
+    def __init__(
+        self, context: Context, job: Call[FileOptions], first: Batch, *, keeps_log_odds: bool = True
+    ) -> None:
+        shared = {name: getattr(job.options, name) for name in EvaluateOptions.model_fields}
+        if (r := job.options.ordinal) is not None:
+            class_count = max(first.layout(job.options).width, 2)
+            context, shared["similarity"] = with_ordinal(context, class_count, r)
+        super().__init__(context, keeps_log_odds=keeps_log_odds)
+        self._options = EvaluateOptions.model_construct(**shared)
+        self._weights = {name: tensor for name, tensor in job.tensors.items() if name == "weights"}
+
+    def add_batch(self, batch: Batch) -> None:
+        call = batch.call(self._options)
+        try:
+            self.add(replace(call, tensors={**call.tensors, **self._weights}))
+        except InvalidInput as error:
+            raise batch.located(error, self.rows) from None
+
+    def report(self) -> Report:
+        try:
+            return super().report()
+        except InvalidInput as error:
+            raise InvalidInput(in_flags(str(error))) from None
+
+
 def evaluate_file(context: Context, call: Call[FileOptions]) -> FileReport:
-    job = FileJob(context, call)
-
-    def stream() -> Generator[Batch, None, None]:
-        for _, shard in job.shards():
-            yield from job.batches(shard)
-
-    with closing(stream()) as every:
-        report = _evaluate(context, job.call, every)
+    job, evaluation = FileJob(context, call), None
+    for _, shard in job.shards():
+        with closing(job.batches(shard)) as every:
+            for batch in every:
+                evaluation = evaluation or FileEvaluation(context, job.call, batch)
+                evaluation.add_batch(batch)
+    report = (evaluation or Evaluation(context)).report()
     return FileReport.model_construct(**dict(report), read=job.read)
 
 
-def _evaluate(context: Context, job: Call[FileOptions], every: Iterable[Batch]) -> Report:
-    shared = {name: getattr(job.options, name) for name in EvaluateOptions.model_fields}
-    weights = {name: tensor for name, tensor in job.tensors.items() if name == "weights"}
-    evaluation = None
-    for batch in every:
-        if evaluation is None:
-            if (r := job.options.ordinal) is not None:
-                class_count = max(batch.layout(job.options).width, 2)
-                context, shared["similarity"] = with_ordinal(context, class_count, r)
-            evaluation = Evaluation(context)
-        call = batch.call(EvaluateOptions.model_construct(**shared))
-        try:
-            evaluation.add(replace(call, tensors={**call.tensors, **weights}))
-        except InvalidInput as error:
-            raise batch.located(error, evaluation.rows) from None
-    try:
-        return (evaluation or Evaluation(context)).report()
-    except InvalidInput as error:
-        raise InvalidInput(in_flags(str(error))) from None
+def require_stated(shard: Shard, stated: Mapping[str, Any], first_name: str) -> None:
+    if shard.stated != stated:
+        raise InvalidInput(
+            f"{shard.scores.name} states other classes or options than {first_name}."
+        )
 
 
 def _over(stated: Mapping[str, Any], call: Call[FileOptions]) -> Call[FileOptions]:

@@ -1,5 +1,6 @@
 """Storing, showing and deleting entries."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from lossd.api import registry as api
 from lossd.calls import Call
+from lossd.errors import InvalidInput
 from lossd.models.base import Nothing, Options
 from lossd.models.registry import (
     Collection,
@@ -14,6 +16,7 @@ from lossd.models.registry import (
     Entry,
     EntryPage,
     EntrySummary,
+    GivenArray,
     Matrix,
     PageOptions,
     checked_name,
@@ -53,6 +56,19 @@ def list_entries(collection: Collection, context: Context, call: Call[PageOption
 def delete_entry(collection: Collection, context: Context, call: Call[Options]) -> Nothing:
     context.catalogue.store.delete(collection, call.address["name"])
     return Nothing()
+
+
+def get_array(context: Context, call: Call[Options]) -> GivenArray:
+    store = context.catalogue.store
+    summary = store.find("similarities", call.address["name"])
+    if (shape := store.outline("similarities", summary.ref)[1]) is None:
+        raise InvalidInput(
+            f"{summary.ref} is of kind {summary.kind}, and its entry shows all that defines it."
+        )
+    context.reserve(8 * math.prod(shape))
+    array = store.content("similarities", summary.ref).array
+    assert array is not None
+    return GivenArray(similarity=summary.ref, array=array)
 
 
 def get_matrix(context: Context, call: Call[Options]) -> Matrix:
@@ -112,5 +128,8 @@ def _handlers(operations: api.CollectionApi) -> Handlers:
 
 
 HANDLERS = (
-    _handlers(api.SIMILARITIES) | handles(api.GET_MATRIX, get_matrix) | _handlers(api.WEIGHTS)
+    _handlers(api.SIMILARITIES)
+    | handles(api.GET_MATRIX, get_matrix)
+    | handles(api.GET_ARRAY, get_array)
+    | _handlers(api.WEIGHTS)
 )

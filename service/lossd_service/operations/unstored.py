@@ -20,16 +20,17 @@ class _WithOne(EntryStore):
 
     def __init__(self, context: Context, summary: EntrySummary, content: Content) -> None:
         super().__init__(context.database)
+        self._others = context.catalogue.store
         self._summary = summary
         self._content = content
 
     def find(self, collection: Collection, reference: str) -> EntrySummary:
         mine = reference == self._summary.ref
-        return self._summary if mine else super().find(collection, reference)
+        return self._summary if mine else self._others.find(collection, reference)
 
     def content(self, collection: Collection, reference: str) -> Content:
         mine = reference == self._summary.ref
-        return self._content if mine else super().content(collection, reference)
+        return self._content if mine else self._others.content(collection, reference)
 
 
 def with_ordinal(context: Context, class_count: int, r: float) -> tuple[Context, str]:

@@ -1,6 +1,6 @@
 """Files of predictions as batches of a run, which is created if need be."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -10,14 +10,14 @@ import xxhash
 from lossd.calls import Call, make_call
 from lossd.errors import Conflict, InvalidInput
 from lossd.models.evaluation import EvaluateOptions
-from lossd.models.files import FileOptions, FileReport
+from lossd.models.files import FILE_BATCH, SHARD_BATCH, FileOptions, FileReport, added_otherwise
 from lossd.models.registry import OrdinalSimilarity, checked_name
-from lossd.models.runs import BatchOptions, Receipt, RunOptions
+from lossd.models.runs import BatchFilter, BatchOptions, Receipt, RunOptions
 from lossd_service.operations.context import Context
 from lossd_service.operations.files import FileJob
 from lossd_service.operations.runs.intake import Intake
 from lossd_service.operations.runs.lifecycle import ensure_run
-from lossd_service.operations.runs.staging import Staging
+from lossd_service.operations.runs.staging import ScoredBatch, Staging
 from lossd_service.operations.runs.storing import store_batch
 from lossd_service.operations.runs.views import viewing
 from lossd_service.readers.files.batch import Batch, in_flags
@@ -35,12 +35,21 @@ def add_files(context: Context, call: Call[FileOptions]) -> FileReport:
     name = checked_name(call.address["name"])
     with context.database.reading() as connection:
         run = tables.find(connection, name)
+        after = BatchFilter(after=SHARD_BATCH, limit=1)
+        following = tables.batch_ids(connection, run.head, after) if run else []
+    if any(batch_id.startswith(SHARD_BATCH) for batch_id in following):
+        raise added_otherwise(name, "with")
     classes = run.columns.classes if run and run.columns else None
     job = FileJob(context, call, run.options if run else None, classes)
-    run = ensure_run(context, name, _run_call(context, job, run))
+
+    def put_ordinal(entry: str, count: int, r: float) -> str:
+        content = Content(OrdinalSimilarity(classes=count, r=r))
+        return context.catalogue.store.put("similarities", entry, content, count).ref
+
+    run = ensure_run(context, name, run_call(job, run, put_ordinal))
     read = list(job.read)
     for sources, shard in job.shards():
-        receipt = _add(context, run, job, shard, f"file:{_hash(*sources)}")
+        receipt = _add(context, run, job, shard, f"{FILE_BATCH}{_hash(*sources)}")
         added = "was there already" if receipt.already_stored else f"added {receipt.count:,} rows"
         read.append(f"run {name}: {shard.scores.name} {added}")
     with viewing(context, name) as [view]:
@@ -48,7 +57,9 @@ def add_files(context: Context, call: Call[FileOptions]) -> FileReport:
     return FileReport.model_construct(**dict(report), read=read)
 
 
-def _run_call(context: Context, job: FileJob, run: StoredRun | None) -> Call[RunOptions]:
+def run_call(
+    job: FileJob, run: StoredRun | None, put_ordinal: Callable[[str, int, float], str]
+) -> Call[RunOptions]:
     """The job's options, for the run to be created with or compared to."""
     options = job.call.options
     fields: dict[str, Any] = {} if run is None else dict(run.options)
@@ -64,20 +75,19 @@ def _run_call(context: Context, job: FileJob, run: StoredRun | None) -> Call[Run
     if options.ordinal is not None:
         with closing(job.batches(job.first)) as batches:
             count = max(next(batches).layout(options).width, 2)
-        content = Content(OrdinalSimilarity(classes=count, r=options.ordinal))
         name = f"ordinal-{count}-{options.ordinal}"
-        fields["similarity"] = context.catalogue.store.put("similarities", name, content, count).ref
+        fields["similarity"] = put_ordinal(name, count, options.ordinal)
     return make_call(RunOptions, fields)
 
 
-def _add(context: Context, run: StoredRun, job: FileJob, shard: Shard, batch_id: str) -> Receipt:
-    options = job.call.options
+def scored(intake: Intake, options: FileOptions, batches: Iterator[Batch]) -> ScoredBatch:
+    """A file's batches as one batch of a run. Errors name the file and its row."""
     of_batch = EvaluateOptions.model_construct(
         **{name: getattr(options, name) for name in EvaluateOptions.model_fields}
     )
     current: Batch | None = None
 
-    def calls(batches: Iterator[Batch]) -> Iterator[Call[EvaluateOptions]]:
+    def calls() -> Iterator[Call[EvaluateOptions]]:
         """An error in reading has its place already, and one in scoring gets `current`'s."""
         nonlocal current
         for batch in batches:
@@ -85,14 +95,19 @@ def _add(context: Context, run: StoredRun, job: FileJob, shard: Shard, batch_id:
             yield call
             current = None
 
+    try:
+        return intake.score(calls())
+    except InvalidInput as error:
+        if current is not None:
+            raise current.located(error, intake.rows) from None
+        raise InvalidInput(in_flags(str(error)), error.row) from None
+
+
+def _add(context: Context, run: StoredRun, job: FileJob, shard: Shard, batch_id: str) -> Receipt:
     with Staging(context) as staging, closing(job.batches(shard)) as batches:
-        intake = Intake(context, run, staging)
+        batch = scored(Intake(context, run, staging), job.call.options, batches)
         try:
-            return store_batch(context, run, batch_id, intake.score(calls(batches)))
-        except InvalidInput as error:
-            if current is not None:
-                raise current.located(error, intake.rows) from None
-            raise InvalidInput(in_flags(str(error)), error.row) from None
+            return store_batch(context, run, batch_id, batch)
         except Conflict as error:
             if error.row is None:
                 raise Conflict(

@@ -14,6 +14,7 @@ from lossd.models.registry import checked_name
 from lossd.models.runs import BatchOptions, Receipt, checked_batch_id
 from lossd_service.engine.report.recorder import Recorder
 from lossd_service.engine.report.scheme import Scheme
+from lossd_service.engine.report.summary import Summary
 from lossd_service.engine.report.tagging import Tags
 from lossd_service.engine.runs.chunks import Chunk, Ids, coalesced, is_text, summarise
 from lossd_service.engine.runs.claims import claims_in
@@ -45,14 +46,12 @@ class Intake:
         self._rows_per_id: int | None = None
         self._text_ids = self._has_logits = False
         self._count = 0
+        self._device = str(context.backend.device)
         self.rows = 0  # of the calls before the one being read
 
     def score(self, calls: Iterable[Call[Options]]) -> ScoredBatch:
         chunks = map(self._staged, coalesced(chain.from_iterable(map(self._blocks, calls))))
-        summary = None
-        if (first := next(chunks, None)) is not None:
-            assert self._scheme is not None
-            summary = summarise(self._scheme, chain([first], chunks))
+        summary = self._summary_of(chunks)
         self._doubt.settle()
         if self._rows_per_id is not None:
             for _, claims in claims_in(self._staging, self._rows_per_id):
@@ -66,10 +65,16 @@ class Intake:
             self._rows_per_id,
             self._text_ids,
             self._has_logits and self._count > 0,
-            str(self._context.backend.device),
+            self._device,
             summary,
             self._staging,
         )
+
+    def _summary_of(self, chunks: Iterator[Chunk]) -> Summary | None:
+        if (first := next(chunks, None)) is None:
+            return None
+        assert self._scheme is not None
+        return summarise(self._scheme, chain([first], chunks))
 
     def _blocks(self, call: Call[Options]) -> Iterator[Chunk]:
         try:
@@ -117,15 +122,18 @@ class Intake:
         return scan(self._context.backend, job, digest, scheme.survey, self._doubt)
 
     def _settle(self, job: Job, tags: Tags) -> Scheme:
-        """Refuses what does not fit the run, before any of it is read."""
-        run, names = self._run, job.classes and list(job.classes.names)
+        names = job.classes and list(job.classes.names)
         columns = Columns(class_count=job.class_count, classes=names, label_rows=job.layout.soft)
+        return self._fit(columns, tags.ids.rows_per_value if tags.ids else None)
+
+    def _fit(self, columns: Columns, rows_per_id: int | None) -> Scheme:
+        """Refuses what does not fit the run, before any of it is read."""
+        run = self._run
         known = self._columns or run.columns
         if known is None and (classes := run.options.classes):
-            known = Columns(class_count=len(classes), classes=classes, label_rows=job.layout.soft)
+            known = columns.model_copy(update={"class_count": len(classes), "classes": classes})
         if known is not None:
             check_columns(run.head.name, known, columns)
-        rows_per_id = tags.ids.rows_per_value if tags.ids else None
         if self._scheme is None:
             self._columns, self._rows_per_id = known or columns, rows_per_id
             self._scheme = scheme_of(self._context, run.options, run.weight_values, self._columns)

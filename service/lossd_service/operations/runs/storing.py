@@ -27,14 +27,19 @@ from lossd_service.store.runs.tables import Progress, StoredRun
 _CHEAPLY_RANKED_ROWS = 1 << 16
 
 
-def store_batch(context: Context, run: StoredRun, batch_id: str, batch: ScoredBatch) -> Receipt:
-    """`run` is as it was when the batch was scored."""
+def store_batch(
+    context: Context, run: StoredRun, batch_id: str, batch: ScoredBatch, *, by_content: bool = False
+) -> Receipt:
+    """`run` is as it was when the batch was scored. `by_content` knows it under any batch id."""
     _prepare_index(context, run, batch)
     with context.database.writing() as connection:
         now = tables.lock(connection, run.head.name)
         if now.head.id != run.head.id:
             raise NotFound(f"Run {run.head.name!r} was deleted while this batch was being scored.")
-        if stored := tables.find_batch(connection, now.head, batch_id):
+        stored = tables.find_batch(connection, now.head, batch_id)
+        if stored is None and by_content:
+            stored = tables.find_content(connection, now.head, batch.fingerprint)
+        if stored:
             if stored.fingerprint != batch.fingerprint:
                 raise Conflict(
                     f"Run {run.head.name!r} has a batch {batch_id!r} with other content. Give this "

@@ -32,6 +32,7 @@ def open_table(
     *,
     expected: Collection[str] = (),
     options: Collection[str] = (),
+    row_groups: range | None = None,
 ) -> Table:
     """`expected` are keys of names that mark a header; `options` those a file may state."""
     name = source.name
@@ -43,7 +44,7 @@ def open_table(
         case "safetensors":
             return arrays.ArraysTable(name, *arrays.in_safetensors(source), options, settings)
         case "parquet":
-            return ParquetTable(source, settings)
+            return ParquetTable(source, settings, row_groups)
         case "json":
             return JsonTable(name, read_document(source, settings), options)
         case "jsonl":

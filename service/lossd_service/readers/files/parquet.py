@@ -34,7 +34,7 @@ class ParquetTable(Table):
             # Arrow itself holds a few MB for each column, so pieces are small unless rows are long.
             fitting = PIECE_BYTES // (row_bytes + 1) + 1
             self._piece_rows = min(max(fitting // 2, min(fitting, 1024)), _MOST_PIECE_ROWS)
-            self._coded = _coded_text(groups)
+            self._coded = _coded_text([groups[at] for at in self._groups])
             parquet = self._open(file)
             batches = self._batches(parquet, min(self._piece_rows, SAMPLE_ROWS), None)
             first = next(batches, None) or parquet.schema_arrow.empty_table()
@@ -75,6 +75,14 @@ def _coded_text(groups: Sequence[Any]) -> list[str]:
     texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
     deltas = {c.path_in_schema for c in texts if any("DELTA" in name for name in c.encodings)}
     return sorted({c.path_in_schema for c in texts if c.has_dictionary_page} - deltas)
+
+
+def row_group_sizes(source: Source) -> list[tuple[int, int]]:
+    """The rows and the unpacked bytes of each."""
+    with source.opened() as file:
+        metadata = pyarrow.parquet.read_metadata(file)
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        return [(group.num_rows, _unpacked_bytes(group)) for group in groups]
 
 
 def _unpacked_bytes(group: Any) -> int:

@@ -47,14 +47,23 @@ class Shard:
 
 
 def open_shard(
-    scores: Source, labels: Source | None, wanted: ReadOptions, settings: Settings
+    scores: Source,
+    labels: Source | None,
+    wanted: ReadOptions,
+    settings: Settings,
+    row_groups: range | None = None,
 ) -> Shard:
+    """`row_groups` are some of those of a Parquet file that holds its own labels."""
     asked = [wanted.label_column, wanted.id_column, *(wanted.label_columns or ())]
     expected = names.LABELS | {names.key(name) for name in asked if name}
 
     def opened(source: Source) -> Table:
         table = open_table(
-            source, settings, expected=expected, options=EvaluateOptions.model_fields
+            source,
+            settings,
+            expected=expected,
+            options=EvaluateOptions.model_fields,
+            row_groups=row_groups,
         )
         if any(name.startswith("offsets.") and tag_of(name) for name in table.columns):
             raise InvalidInput(

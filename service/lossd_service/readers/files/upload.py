@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from lossd.tensors import Array, HostTensor, Tensor
 from lossd_service.readers.buffers import BUFFER_BYTES, ByteSource, borrow
 from lossd_service.readers.files.source import Source
 from lossd_service.readers.spool import Spool
+
+T = TypeVar("T")
 
 
 def uploaded(
@@ -49,8 +51,14 @@ def sources_in(
 
     files = split("file", "The upload", options.filename, options.file_sizes)
     if "labels_file" not in call.tensors:
-        return [(file, None) for file in files]
+        return paired(files, None)
     labels = split("labels_file", "The labels", options.labels_filename, options.labels_file_sizes)
+    return paired(files, labels)
+
+
+def paired(files: Sequence[T], labels: Sequence[T] | None) -> list[tuple[T, T | None]]:
+    if labels is None:
+        return [(file, None) for file in files]
     if len(labels) != len(files):
         raise InvalidInput(
             f"There are {len(files):,} files of scores and {len(labels):,} of labels; "

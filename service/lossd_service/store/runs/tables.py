@@ -207,6 +207,11 @@ def find_batch(connection: sa.Connection, run: Head, batch_id: str) -> sa.Row[An
     return connection.execute(_BATCH, {"run": run.id, "batch": batch_id}).first()
 
 
+def find_content(connection: sa.Connection, run: Head, fingerprint: str) -> sa.Row[Any] | None:
+    alike = run_batches.c.run_id == run.id, run_batches.c.fingerprint == fingerprint
+    return connection.execute(sa.select(run_batches).where(*alike).limit(1)).first()
+
+
 def insert_batch(
     connection: sa.Connection, run: Head, batch_id: str, fingerprint: str, count: int, repeats: int
 ) -> None:
