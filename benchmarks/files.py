@@ -84,7 +84,7 @@ def start_up(directory: Path) -> Iterator[Comparison]:
 
 def scoring(directory: Path, format_name: str, nbytes: int) -> Iterator[Comparison]:
     path = directory / f"predictions.{format_name.lower()}"
-    rows = _write(path, nbytes)
+    rows = write_predictions(path, nbytes)
     work = (
         f"lossd score, {path.stat().st_size / 1e9:.2f} GB of {format_name}, {rows:,} × {_CLASSES}"
     )
@@ -98,7 +98,7 @@ def scoring(directory: Path, format_name: str, nbytes: int) -> Iterator[Comparis
     yield Comparison(f"{work}: peak memory", our_peak, peer, their_peak, AtMost(1e9), "bytes")
 
 
-def _write(path: Path, nbytes: int) -> int:
+def write_predictions(path: Path, nbytes: int) -> int:
     logits, labels = workloads.predictions(_BLOCK_ROWS, _CLASSES)
     columns = {f"logit_{at}": logits[:, at].copy() for at in range(_CLASSES)}
     block, rows = pa.table({"label": labels, **columns}), 0

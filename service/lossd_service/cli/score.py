@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from lossd_service.cli import page, terminal
+from lossd_service.cli import cluster, page, terminal
 from lossd_service.cli.gates import Require, enforce
 from lossd_service.cli.shared import AsJson, DataDir, Url, as_data, connect, listed, print_json
 
@@ -67,6 +67,9 @@ def score(
     run: Annotated[
         str | None, _text("NAME", "Add the files to this run, and report on all of it.")
     ] = None,
+    dask: Annotated[
+        str | None, _text("ADDRESS", "Score on this Dask cluster, whose workers open the files.")
+    ] = None,
     html: Annotated[
         Path | None, _text("PAGE", "Also write the report as a page that stands alone.")
     ] = None,
@@ -89,20 +92,23 @@ def score(
     options = {name: value for name, value in options.items() if name in FileOptions.model_fields}
     FileOptions.parse(options)  # a mistake shows before torch has loaded
     gates = Gates(require or ())
-    paths, label_paths = _expanded(files), _expanded(labels or [])
+    title = run or files
     if html is not None:
         page.check_destination(html)
         options |= page.options_for(run)
-    total = FileBytes(paths + label_paths).size
-    with (
-        terminal.progress("Uploading" if url else "Reading", total) as advance,
-        connect(url, data_dir, stores=run is not None) as client,
-    ):
-        evaluate = client.evaluate_file if run is None else partial(client.runs.add_files, run)
-        report = evaluate(paths, label_paths or None, progress=advance, **options)
+    if dask is None:
+        files, labels = _expanded(files), _expanded(labels or [])
+        total = FileBytes(files + labels).size
+    with connect(url, data_dir, stores=run is not None and dask is None) as client:
+        if dask is not None:
+            report = cluster.score(dask, files, labels or None, client, run, options)
+        else:
+            evaluate = client.evaluate_file if run is None else partial(client.runs.add_files, run)
+            with terminal.progress("Uploading" if url else "Reading", total) as advance:
+                report = evaluate(files, labels or None, progress=advance, **options)
         if html is not None:
             page.write(
-                html, report if run is None else page.of_run(client, run, report), run or files
+                html, report if run is None else page.of_run(client, run, report), title
             )
     if as_json:
         print_json(as_data(report))

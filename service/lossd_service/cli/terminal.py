@@ -32,15 +32,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 @contextmanager
-def progress(action: str, total: int) -> Iterator[Callable[[int], None] | None]:
-    """A bar of bytes, if standard error is a terminal."""
+def progress(
+    action: str, total: int, *, of_bytes: bool = True
+) -> Iterator[Callable[[int], None] | None]:
+    """A bar, if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
     from rich import progress as bars
     from rich.console import Console
 
-    columns = action, bars.BarColumn(), bars.DownloadColumn(), bars.TimeRemainingColumn()
+    amount = bars.DownloadColumn() if of_bytes else bars.TaskProgressColumn()
+    columns = action, bars.BarColumn(), amount, bars.TimeRemainingColumn()
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task, done = bar.add_task(action, total=total), 0
 
