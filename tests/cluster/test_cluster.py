@@ -272,7 +272,8 @@ def test_the_command(dask, guarded, embedded, shards, tmp_path, name, monkeypatc
     assert status == 0
     assert_same(found, json.loads(expected.model_dump_json()))
     status, found = command("--url", guarded.url, "--run", name, "--require", "accuracy>0.99")
-    assert (status, found["count"]) == (1, 951)
+    assert status == 1, found
+    assert found["count"] == 951
     status, message = command("--run", name)
     assert (status, "--url" in message) == (2, True)
 

@@ -17,6 +17,7 @@ from lossd.models.files import FileOptions, FileReport
 from lossd.models.registry import DEFINITIONS, EntrySummary, checked_name
 from lossd.models.report import Report
 from lossd.tensors import HostTensor
+from lossd.transports.link import Link
 from lossd_service.cluster import ledger
 from lossd_service.cluster.messages import Brief, Carried, File, Part, Patterns, Settled, Wanted
 from lossd_service.cluster.session import Session, open_session
@@ -52,8 +53,8 @@ def evaluate_files(
         raise InvalidInput("Workers send a run's rows to a server, so name one with --url.")
     if shard_bytes < 1:
         raise InvalidInput(f"shard_bytes must be 1 or more, but is {shard_bytes}.")
-    authorities = Path(link.ca_file).read_bytes() if link and link.ca_file else None
-    job = Brief(call, str(Path.cwd()), storage_options or {}, shard_bytes, run, link, authorities)
+    trust = _authorities(link) if link else None
+    job = Brief(call, str(Path.cwd()), storage_options or {}, shard_bytes, run, link, trust)
     with open_session(dask, job) as session:
         files = session.result(session.submit("find", "the list of files", patterns))
         settled = _settle(session, files, client)
@@ -70,6 +71,11 @@ def evaluate_files(
             outcome = ledger.add_parts(session, target, parts, settled.reading_hash, advance)
             report, read = target.report(by=settled.slices), [*settled.read, outcome]
     return FileReport.model_construct(**dict(report), read=read)
+
+
+def _authorities(link: Link) -> bytes | None:
+    secure = link.url.lower().startswith(("https://", "grpcs://"))
+    return Path(link.ca_file).read_bytes() if secure and link.ca_file else None
 
 
 def _listed(paths: Paths) -> list[str]:

@@ -5,13 +5,16 @@ Dask logs the arguments of a task that fails, so whatever may hold a secret has 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lossd.calls import Call
 from lossd.models.files import FileOptions
 from lossd.models.registry import Collection, Definition, EntrySummary
 from lossd.tensors import Array
 from lossd.transports.link import Link
+
+if TYPE_CHECKING:
+    from lossd_service.operations.evaluation import Stretch
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -90,6 +93,14 @@ class Part:
     def name(self) -> str:
         rows = f" (the shard that starts at row {self.first_row})" if self.first_row else ""
         return self.file.scores.name + rows
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Partial:
+    """The summary of some parts on end. It stays on the workers; the driver loads only its type."""
+
+    stretch: "Stretch"
+    devices: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True, repr=False)

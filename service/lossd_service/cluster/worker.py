@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import distributed
 import numpy as np
@@ -18,14 +18,13 @@ from lossd.models.registry import Collection, EntrySummary
 from lossd.models.report import Report
 from lossd.models.runs import Receipt
 from lossd.tags import SLICE_PREFIX
-from lossd_service.cluster.messages import Brief, Carried, File, Part, Patterns, Settled, Wanted
+from lossd_service.cluster.messages import Brief, Carried, File, Part, Partial, Patterns, Settled, Wanted
 from lossd_service.cluster.remote import RemoteRun
 from lossd_service.cluster.storage import Storage, short_hash
 from lossd_service.engine.backend import Backend
 from lossd_service.operations import Operations
 from lossd_service.operations.catalogue import Catalogue
 from lossd_service.operations.context import Context
-from lossd_service.operations.evaluation import Stretch
 from lossd_service.operations.files import FileEvaluation, FileJob, require_stated
 from lossd_service.operations.runs.files import scored
 from lossd_service.operations.runs.staging import Staging
@@ -49,11 +48,6 @@ class _Plan:
     stated: dict[str, Any]
     first_name: str
     run: StoredRun | None
-
-
-class _Partial(NamedTuple):
-    stretch: Stretch
-    devices: frozenset[str]
 
 
 class _InTask(Backend):
@@ -124,7 +118,7 @@ class WorkerJob:
         except _NotCarried as missing:
             return missing.wanted
 
-    def score(self, part: Part) -> _Partial:
+    def score(self, part: Part) -> Partial:
         evaluation = self._evaluation(self._plan)
         with closing(self._batches(part)) as every:
             try:
@@ -133,13 +127,13 @@ class WorkerJob:
             except InvalidInput as error:
                 error.row = None  # it counts within the part; the message has the file's row
                 raise
-        return _Partial(evaluation.stretch(), frozenset([str(self._context.backend.device)]))
+        return Partial(evaluation.stretch(), frozenset([str(self._context.backend.device)]))
 
-    def merge(self, *partials: _Partial) -> _Partial:
+    def merge(self, *partials: Partial) -> Partial:
         evaluation, devices = self._joined(partials)
-        return _Partial(evaluation.stretch(), devices)
+        return Partial(evaluation.stretch(), devices)
 
-    def report(self, *partials: _Partial) -> Report:
+    def report(self, *partials: Partial) -> Report:
         evaluation, devices = self._joined(partials)
         report = evaluation.report()
         for each in (report, *report.slices.values()):
@@ -206,7 +200,7 @@ class WorkerJob:
         evaluation.fix_scheme()
         return evaluation
 
-    def _joined(self, partials: Iterable[_Partial]) -> tuple[FileEvaluation, frozenset[str]]:
+    def _joined(self, partials: Iterable[Partial]) -> tuple[FileEvaluation, frozenset[str]]:
         evaluation, devices = self._evaluation(self._plan), frozenset[str]()
         for partial in partials:
             evaluation.extend(partial.stretch)
