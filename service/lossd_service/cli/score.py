@@ -107,9 +107,7 @@ def score(
             with terminal.progress("Uploading" if url else "Reading", total) as advance:
                 report = evaluate(files, labels or None, progress=advance, **options)
         if html is not None:
-            page.write(
-                html, report if run is None else page.of_run(client, run, report), title
-            )
+            page.write(html, report if run is None else page.of_run(client, run, report), title)
     if as_json:
         print_json(as_data(report))
     else:

@@ -53,8 +53,8 @@ def evaluate_files(
         raise InvalidInput("Workers send a run's rows to a server, so name one with --url.")
     if shard_bytes < 1:
         raise InvalidInput(f"shard_bytes must be 1 or more, but is {shard_bytes}.")
-    trust = _authorities(link) if link else None
-    job = Brief(call, str(Path.cwd()), storage_options or {}, shard_bytes, run, link, trust)
+    token, trust = (link.token, _authorities(link)) if link else (None, None)
+    job = Brief(call, str(Path.cwd()), storage_options or {}, shard_bytes, run, link, token, trust)
     with open_session(dask, job) as session:
         files = session.result(session.submit("find", "the list of files", patterns))
         settled = _settle(session, files, client)

@@ -27,6 +27,7 @@ class Brief:
     shard_bytes: int
     run: str | None
     link: Link | None  # to the run's server
+    token: str | None  # apart, since a link that is pickled leaves out the environment's
     authorities: bytes | None  # the link's ca_file, which workers may not have
 
 

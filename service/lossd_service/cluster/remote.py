@@ -50,7 +50,7 @@ class RemoteRun:
             authorities.write(brief.authorities or b"")
             self._transport = connect(
                 link.url,
-                token=link.token,
+                token=brief.token or link.token,
                 timeout=link.timeout,
                 retries=link.retries,
                 ca_file=authorities.name if brief.authorities else None,

@@ -18,7 +18,16 @@ from lossd.models.registry import Collection, EntrySummary
 from lossd.models.report import Report
 from lossd.models.runs import Receipt
 from lossd.tags import SLICE_PREFIX
-from lossd_service.cluster.messages import Brief, Carried, File, Part, Partial, Patterns, Settled, Wanted
+from lossd_service.cluster.messages import (
+    Brief,
+    Carried,
+    File,
+    Part,
+    Partial,
+    Patterns,
+    Settled,
+    Wanted,
+)
 from lossd_service.cluster.remote import RemoteRun
 from lossd_service.cluster.storage import Storage, short_hash
 from lossd_service.engine.backend import Backend
@@ -88,7 +97,8 @@ class _Carrying(EntryStore):
 @cache
 def _operations() -> Operations:
     """One for the process, under its own LOSSD_* variables: by default on a GPU, if it has one."""
-    return Operations(Settings.parse({}), temporary=True)
+    settings = Settings.parse({}).model_copy(update={"database_url": None})
+    return Operations(settings, temporary=True)
 
 
 class WorkerJob:
