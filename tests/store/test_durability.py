@@ -24,7 +24,7 @@ def sql(data_dir, statement, *parameters):
 
 
 def test_kills_under_four_writers(tmp_path):
-    assert kill_and_check(tmp_path, rounds=3, seed=0)["acknowledged"] > 0
+    assert kill_and_check(tmp_path, rounds=3, seed=0)["acknowledged"] >= 12
 
 
 def test_a_full_disk(tmp_path):

@@ -9,8 +9,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -95,14 +96,19 @@ def check(run, workers, scratch):
 def kill_and_check(directory, rounds, seed):
     chance, workers = random.Random(seed), [Worker(rank, seed) for rank in range(4)]
     figures = Counter()
-    with Server(directory) as server, ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(4) as pool, Server(directory) as server:
         for _ in range(rounds):
             clients = [lossd.Client(url, retries=0) for url in (server.url, server.grpc_url) * 2]
             runs = [c.runs.create(w.run) for c, w in zip(clients, workers, strict=True)]
-            writing = pool.map(Worker.write_until_killed, workers, runs)
-            time.sleep(chance.uniform(0.05, 0.6))
+            before = [worker.acknowledged for worker in workers]
+            writing = list(map(partial(pool.submit, Worker.write_until_killed), workers, runs))
+            # However slow the machine, the kill finds all four at work.
+            while any(w.acknowledged == count for w, count in zip(workers, before, strict=True)):
+                assert not (ended := wait(writing, 0.01).done), ended.pop().result()
+            time.sleep(chance.uniform(0, 0.5))
             server.kill()
-            list(writing)
+            for each in writing:
+                each.result()
             for client in clients:
                 client.close()
             server.start()
