@@ -9,7 +9,7 @@ from lossd.tensors import Array
 from lossd_service.engine.report.records import Records, present
 from lossd_service.engine.report.tally import Groups
 
-_ROWS_AT_ONCE = 1 << 20
+_ROWS_AT_ONCE = 1 << 13  # so that the stretch to search stays in the cache
 
 
 class Ranking:
@@ -82,7 +82,9 @@ class _Sorted:
 
     def below(self, odds: Array, side: str) -> Array:
         """The weight under each of the ascending `odds`; on the right side, of its equals too."""
-        at: Array = self._odds.searchsorted(odds, "left" if side == "left" else "right")
+        start, stop = self._odds.searchsorted(odds[0]), self._odds.searchsorted(odds[-1], "right")
+        stretch = self._odds[start:stop]
+        at: Array = start + stretch.searchsorted(odds, "left" if side == "left" else "right")
         return at if self._before is None else self._before[at]
 
     def shares(self) -> Iterator[tuple[Array, Array | float]]:
