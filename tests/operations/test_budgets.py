@@ -2,11 +2,13 @@
 
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import lossd
 from lossd_service.operations import Operations
+from lossd_service.readers.spool import Spool
 from lossd_service.settings import Settings
 from tests.comparing import shuffled, two_models
 
@@ -49,3 +51,27 @@ def test_a_batch_with_long_ids_waits_on_disk(operations):
     with pytest.raises(lossd.TooLarge, match="LOSSD_MAX_SPOOL_BYTES"):
         add(run, model.having(ids=[f"{id:4000}" for id in model.ids]))
     assert run.info().count == operations.quota.used == 0
+
+
+@pytest.mark.parametrize(("rows", "classes", "each"), [(60_000, 2, 8), (20_000, 300, 28)])
+@pytest.mark.parametrize("work", ["evaluate", "run"])
+def test_log_odds_and_confusions_are_charged_to_memory(
+    operations, monkeypatch, work, rows, classes, each
+):
+    monkeypatch.setattr("lossd_service.operations.context._UNCHARGED_BYTES", 100_000)
+    reserved, [model, _] = [], two_models(rows, classes, skills=(0, 0))
+
+    def call(operation, request):
+        reserved.clear()
+        return operations.call(operation, request, Spool(operations.quota, reserved.append))
+
+    client = lossd.Client(transport=SimpleNamespace(call=call, close=operations.close))
+    if work == "evaluate":
+        client.evaluate(model.logits[:100], model.labels[:100])
+        assert not reserved
+        client.evaluate(model.logits, model.labels)
+    else:
+        add(run := client.runs.create("a"), model)
+        assert sum(reserved) > each * rows
+        run.report()
+    assert each * rows < sum(reserved) < 4 * each * rows

@@ -19,7 +19,7 @@ from lossd_service.engine.kernels.rows import Kernel
 from lossd_service.errors import Overloaded
 from lossd_service.operations import charts, comparison, evaluation, files, registry, runs, scoring
 from lossd_service.operations.catalogue import Catalogue
-from lossd_service.operations.context import Context
+from lossd_service.operations.context import Context, Headroom
 from lossd_service.readers.spool import DiskQuota, Spool, in_memory
 from lossd_service.settings import Settings
 from lossd_service.store.database import Database
@@ -85,7 +85,7 @@ class Operations:
     def context(self, spool: Spool | None = None) -> Context:
         collect = spool.collect if spool else in_memory
         spool = spool or Spool(self.quota)
-        return self._context(collect, spool.scratch, spool.reserve)
+        return self._context(collect, spool.scratch, spool.reserve, Headroom(spool.reserve))
 
     def close(self) -> None:
         self.backend.close()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lossd.api import evaluation as api
 from lossd.calls import Call
@@ -98,7 +99,8 @@ class Evaluation:
             if scheme.class_count == 2 and (self.rows + count) * (1 + slices) > _MOST_LOG_ODDS:
                 scheme = replace(scheme, keeps_log_odds=False)
             reading = Reading(self._context.backend, job, scheme, first_row)
-            losses = row_losses(self._context, job, reading.blocks(doubt))
+            blocks = reading.blocks(doubt, partial(self._context.headroom.fit, earlier))
+            losses = row_losses(self._context, job, blocks)
         except InvalidInput as error:
             raise renumbered(error, first_row) from None
         if earlier:

@@ -51,7 +51,14 @@ def side(predictions, weights=None, ids=True, chunk_rows=10**6):
 
     scheme = Scheme(EvaluateOptions(), classes)
     return Side(
-        "run", scheme, len(row), ids, [], None, lambda by: summarise(scheme, [whole]), chunks
+        "run",
+        scheme,
+        len(row),
+        ids,
+        [],
+        None,
+        lambda by: summarise(scheme, [whole], lambda summary: None),
+        chunks,
     )
 
 

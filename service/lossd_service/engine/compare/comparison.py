@@ -12,6 +12,7 @@ from lossd_service.engine.compare.sides import Common, Side
 from lossd_service.engine.compare.sums import CLASSES
 
 _ROWS_IN_HAND, _BYTES_PER_ROW_IN_HAND = 1 << 19, 240
+_BYTES_PER_CELL = 48
 
 
 @np.errstate(all="ignore")
@@ -63,11 +64,12 @@ def compare(
 
 
 def memory_needed(side: Side) -> int:
-    """Roughly: for the rows in hand, the bootstrap's sums, and a binary task's log-odds."""
+    """Roughly: for the rows in hand, the bootstrap, confusions, and a binary task's log-odds."""
     classes = side.scheme.class_count
     in_hand = min(side.count, _ROWS_IN_HAND) * _BYTES_PER_ROW_IN_HAND
     blocks = 2 * 3 * 8 * min(block_count(classes) * classes, 512 * side.count)
-    return in_hand + blocks + (16 * side.count if classes == 2 else 0)
+    cells = min(side.count, classes**2) * _BYTES_PER_CELL
+    return in_hand + blocks + cells + (16 * side.count if classes == 2 else 0)
 
 
 def _pairing_notes(common: Common, found: Gathered) -> dict[str, str]:

@@ -17,10 +17,12 @@ class Ranking:
 
     def __init__(self, records: Records, groups: Groups) -> None:
         self._pieces: dict[int, list[Array]] = {}
+        self.nbytes = 0
         if not len(records):
             return
         odds = present(records.log_odds)
         values = odds[None] if records.weight is None else np.stack([odds, records.weight])
+        self.nbytes = values.nbytes
         keys = groups.keys(records.label, 2).astype(np.uint16)  # which numpy sorts by radix
         values = values.take(keys.argsort(kind="stable"), axis=1)
         for key, (start, stop) in enumerate(pairwise([0, *np.bincount(keys).cumsum().tolist()])):
@@ -28,6 +30,7 @@ class Ranking:
                 self._pieces[key] = [values[:, start:stop].copy()]
 
     def merge(self, other: "Ranking", regroup: Array | None = None) -> None:
+        self.nbytes += other.nbytes
         for key, pieces in other._pieces.items():
             here = key if regroup is None else 2 * int(regroup[key // 2]) + key % 2
             self._pieces.setdefault(here, []).extend(pieces)
@@ -51,6 +54,7 @@ class Ranking:
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self._pieces = {int(key): [values] for key, values in arrays.items()}
+        self.nbytes = sum(values.nbytes for values in arrays.values())
 
     def _joined(self, key: int) -> Array:
         """One piece, in order of log-odds. The others are freed as they are copied."""

@@ -10,7 +10,7 @@ from lossd_service.engine.report.histograms import Histograms
 from lossd_service.engine.report.recorder import Recorder
 from lossd_service.engine.report.records import Records, present
 from lossd_service.engine.report.scheme import Scheme
-from lossd_service.engine.report.summary import Summary
+from lossd_service.engine.report.summary import Grown, Summary
 from lossd_service.engine.report.tagging import Tags
 from lossd_service.engine.scan import Doubt, Job, Scanned, scan
 
@@ -32,7 +32,7 @@ class Reading:
         """Complete once `blocks` is through."""
         return self._summary or Summary(self._scheme)
 
-    def blocks(self, doubt: Doubt) -> Iterator[Array]:
+    def blocks(self, doubt: Doubt, grown: Grown) -> Iterator[Array]:
         """Each block's losses."""
         survey = self._scheme.survey
         for part, sample, losses in scan(self._backend, self._job, self._digest, survey, doubt):
@@ -42,6 +42,7 @@ class Reading:
                 self._summary.merge(part)
             if sample is not None:
                 self._summary.close_samples(sample)
+            grown(self._summary)
             yield losses
         if self._summary is not None:
             self._summary.close_samples()

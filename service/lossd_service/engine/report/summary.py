@@ -1,8 +1,9 @@
 """What a report is made from. The summaries of any split of the rows merge into that of all."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from lossd_service.engine.report.worst import json_array
 
 MOST_SLICES = 32
 MOST_SLICE_VALUES = 1000
+_COPIES_TO_SORT = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,12 @@ class Summary:
             self.histograms = self.histograms or Histograms(self.scheme.class_count)
             self.histograms.merge(other.histograms)
 
+    @property
+    def memory_needed(self) -> int:
+        """To hold and to sort the parts that can grow with the rows: confusions and log-odds."""
+        growing = (part for sums in self.all_sums() for part in (sums.cells, sums.ranking) if part)
+        return _COPIES_TO_SORT * sum(part.nbytes for part in growing)
+
     def all_sums(self) -> Iterator[Sums]:
         yield self.whole
         yield from (sliced.sums for sliced in self.slices.values())
@@ -137,6 +145,10 @@ class Summary:
             groups = Groups(np.empty(0, np.int64), 0)
             self.slices[name] = Sliced({}, Sums(self.scheme, Records.none(), groups))
         return self.slices[name]
+
+
+Grown: TypeAlias = Callable[[Summary], None]
+"""Is shown a summary each time that it has grown, and may raise for lack of memory."""
 
 
 def _layout(scheme: Scheme) -> list[object]:

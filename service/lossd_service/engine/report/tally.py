@@ -93,6 +93,11 @@ class Tally:
         sums = np.array(columns, np.float64)
         return cls(1, np.arange(sums.shape[1]), sums)
 
+    @property
+    def nbytes(self) -> int:
+        keys, sums = self._pieces[0]
+        return 8 * (1 + len(sums)) * (len(keys) + self._pending)
+
     def merge(self, other: "Tally", regroup: Array | None = None) -> None:
         """`regroup` gives each of the other's groups its number here."""
         for keys, sums in other._pieces:

@@ -13,7 +13,7 @@ from lossd.tensors import Array
 from lossd_service.engine.report.ranking import Ranking
 from lossd_service.engine.report.records import Records
 from lossd_service.engine.report.scheme import Scheme
-from lossd_service.engine.report.summary import Slicing, Summary
+from lossd_service.engine.report.summary import Grown, Slicing, Summary
 from lossd_service.engine.report.tally import Groups, distinct
 
 IdArray: TypeAlias = Any  # a pyarrow array of int64 or of large_string
@@ -117,7 +117,7 @@ def coalesced(chunks: Iterable[Chunk], rows: int = CHUNK_ROWS) -> Iterator[Chunk
         yield Chunk.joined(waiting)
 
 
-def summarise(scheme: Scheme, chunks: Iterable[Chunk]) -> Summary:
+def summarise(scheme: Scheme, chunks: Iterable[Chunk], grown: Grown) -> Summary:
     """Of chunks in the order of their rows. The worst rows have their ids."""
     summary = None
     known: dict[int, Name] = {}
@@ -127,6 +127,7 @@ def summarise(scheme: Scheme, chunks: Iterable[Chunk]) -> Summary:
             summary = part
         else:
             summary.merge(part)
+        grown(summary)
         if chunk.records.sample is not None:
             summary.close_samples(int(chunk.records.sample[-1]))
         if chunk.ids:
@@ -137,7 +138,7 @@ def summarise(scheme: Scheme, chunks: Iterable[Chunk]) -> Summary:
     return summary
 
 
-def rank(summary: Summary, chunks: Iterable[Chunk]) -> None:
+def rank(summary: Summary, chunks: Iterable[Chunk], grown: Grown) -> None:
     """Gives a binary task's summary the log-odds of its rows, which exact AUROC needs."""
     whole = summary.whole.ranking = Ranking(Records.none(), Groups())
     for sliced in summary.slices.values():
@@ -149,6 +150,7 @@ def rank(summary: Summary, chunks: Iterable[Chunk]) -> None:
             codes = np.array([groups[value] for value in slicing.values])[slicing.codes]
             assert ranking is not None
             ranking.merge(Ranking(chunk.records, Groups(codes, len(groups))))
+        grown(summary)
 
 
 def _name_worst(

@@ -74,7 +74,7 @@ class Intake:
         if (first := next(chunks, None)) is None:
             return None
         assert self._scheme is not None
-        return summarise(self._scheme, chain([first], chunks))
+        return summarise(self._scheme, chain([first], chunks), self._context.headroom.fit)
 
     def _blocks(self, call: Call[Options]) -> Iterator[Chunk]:
         try:

@@ -104,7 +104,8 @@ class _Addition:
 
         summary, count = batch.summary, batch.count
         if summary is not None and len(dropped):
-            summary, count = summarise(summary.scheme, chunks()), sum(map(len, chunks()))
+            summary = summarise(summary.scheme, chunks(), self._context.headroom.fit)
+            count = sum(map(len, chunks()))
         after["batches"] += 1
         after["rows"] += batch.rows - len(dropped) * (batch.rows_per_id or 1)
         after["count"] += count

@@ -53,16 +53,18 @@ class RunView:
 
     def summary(self, by: Iterable[str] = ()) -> Summary:
         """Only a binary task's exact AUROC, or a metric newer than the run, reads any rows."""
-        names = self.known_slices(by)
+        names, grown = self.known_slices(by), self._context.headroom.fit
         summary = self._stored_summary(None)
+        grown(summary)
         for name in names:
             summary.slices[name] = self._stored_summary(name).slices[name]
+            grown(summary)
         if not self.keeps_rows:
             return summary
         if _lacks_means(summary):
-            summary = summarise(self.scheme, self.chunks(slices=names))
+            summary = summarise(self.scheme, self.chunks(slices=names), grown)
         if self.scheme.class_count == 2:
-            rank(summary, self.chunks(ids=False, slices=names))
+            rank(summary, self.chunks(ids=False, slices=names), grown)
         return summary
 
     def report(self, by: Iterable[str] = (), confusions: int | None = None) -> Report:
