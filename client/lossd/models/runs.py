@@ -1,6 +1,5 @@
 """Runs: how one is set up, what a batch may say, and what can be asked of its rows."""
 
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation, model_validator
+from pydantic_core import from_json
 
 from lossd.errors import InvalidInput, brief
 from lossd.models.base import ClassNames, Listed, Name, Names, Number, Numbers, Options, Result
@@ -39,7 +39,7 @@ def _pairs(value: Any) -> Any:
         key, equals, text = value.partition("=")
         if not (equals or value.startswith("{")):
             raise ValueError(f"write key=value or a JSON object, not {brief(value)}")
-        value = json.loads(value) if value.startswith("{") else {key: text}
+        value = from_json(value) if value.startswith("{") else {key: text}
     if not isinstance(value, Mapping):
         return value
     return {key: slice_value(cell) for key, cell in value.items()}

@@ -67,6 +67,7 @@ def test_a_run_keeps_the_versions_that_it_began_with(client, name):
         ({"tags": {"a": "line\nbreak"}}, InvalidInput, "printable"),
         ({"tags": {"a": [1]}}, InvalidInput, "tags"),
         ({"tags": {1: "a"}}, InvalidInput, "tags"),
+        ({"tags": '{"a":' + "[" * 5000}, InvalidInput, "tags"),
     ],
 )
 def test_a_run_that_could_never_score_is_not_created(client, name, options, error, message):
