@@ -44,8 +44,9 @@ class LossTotals:
     def finite_mean(self) -> float | None:
         return self.finite_sum / self.finite_weight if self.finite_weight else None
 
-    def check_range(self) -> None:
-        if not (math.isfinite(self.finite_sum) and math.isfinite(self.weight_sum)):
+    def check_range(self, times: float = 1) -> None:
+        """The sums must fit in float64 so many `times` over."""
+        if not (math.isfinite(times * self.finite_sum) and math.isfinite(times * self.weight_sum)):
             raise InvalidInput("The sums overflow float64; scale the weights or the scores down.")
 
 

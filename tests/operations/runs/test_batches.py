@@ -250,3 +250,10 @@ def test_two_servers_on_one_store_see_each_others_ids(tmp_path):
                 receipt = runs[stop // 2 % 2].add(**part(ROWS, slice(stop)))
                 assert (receipt.count, receipt.repeats) == (2, stop - 2)
             one.runs.delete("shared")
+
+
+@pytest.mark.parametrize("huge", [{"sample_weights": [1e308]}, {"logits": [-1e308]}])
+def test_batches_that_could_overflow_together_are_refused(embedded, name, huge):
+    """Once stored, they would fail the run's report, and so every list of runs."""
+    run = embedded.runs.create(name)
+    refused(run, InvalidInput, "overflow", **{"logits": [5.0], "labels": [1], **huge})

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lossd.models.report import Interval, Report
-from lossd_service.engine.losses import LossTotals
 from lossd_service.engine.report import tables
 from lossd_service.engine.report.histograms import Histograms
 from lossd_service.engine.report.metrics import means_of, metrics_of
@@ -80,7 +79,7 @@ class _Composer:
             swept = loss_totals(sums.swept, group)
             fields["simlosses"] = scheme.sweep.results(swept, scheme.options.reduction)
         totals = self._totals(sums, group, histograms)
-        (losses + LossTotals(finite_weight=totals.weight)).check_range()
+        sums.check_range(group)
         found = Findings(totals)
         for metric in self._metrics:
             found.add(metric)

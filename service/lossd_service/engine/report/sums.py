@@ -57,6 +57,10 @@ class Sums:
         for name, part in self._parts().items():
             part.merge(getattr(other, name), regroup)
 
+    def check_range(self, group: int, times: float = 1) -> None:
+        weight = float(self.bins.group(group)[1][1].sum())
+        (loss_totals(self.losses, group)[0] + LossTotals(finite_weight=weight)).check_range(times)
+
     def to_arrays(self) -> dict[str, Array]:
         arrays: dict[str, Array] = {}
         for name, part in self._parts().items():

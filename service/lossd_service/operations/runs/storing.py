@@ -9,9 +9,7 @@ import sqlalchemy as sa
 from lossd.errors import Conflict, InvalidInput, NotFound, TooLarge, brief
 from lossd.models.runs import Receipt
 from lossd.tensors import Array
-from lossd_service.engine.report.summary import (
-    Summary,
-)
+from lossd_service.engine.report.summary import Summary
 from lossd_service.engine.runs.chunks import Chunk, summarise
 from lossd_service.engine.runs.claims import IdIndex, claims_in, without_repeats
 from lossd_service.operations.context import Context
@@ -25,6 +23,7 @@ from lossd_service.store.runs.summaries import Summaries, add_slices
 from lossd_service.store.runs.tables import Progress, StoredRun
 
 _CHEAPLY_RANKED_ROWS = 1 << 16
+_MOST_BATCHES = 1e15  # whose sums must fit together, since none can be taken back out
 
 
 def store_batch(
@@ -177,6 +176,7 @@ class _Addition:
     def _add_summary(self, summary: Summary, count: int) -> Summary | None:
         """Returns the run's summary if a new headline would cost little beside the batch."""
         head, start = self._run.head, self._before.count
+        summary.whole.check_range(0, times=_MOST_BATCHES)
         for sums in summary.all_sums():
             sums.worst.move(self._before.rows)
         self._after["slices"] = add_slices(self._connection, head, summary, count)
