@@ -453,3 +453,13 @@ def test_it_prints_as_tables_and_users_text_stays_text(compare):
     assert "<b>" not in html
     assert found.to_pandas().loc["accuracy", "p_value"] == accuracy.p_value
     assert found.to_dict()["metrics"]["accuracy"]["verdict"] == "worse"
+
+
+def test_weights_whose_squares_underflow_give_no_interval(embedded, name):
+    runs = [embedded.runs.create(f"{name}-{side}") for side in "ab"]
+    for run, model in zip(runs, two_models(50), strict=True):
+        run.add(model.logits, model.labels, ids=model.ids, sample_weights=np.full(50, 1e-200))
+    found = embedded.runs.compare(*runs)
+    for metric in ("accuracy", "cross_entropy"):
+        assert found.metrics[metric].difference
+        assert (found.metrics[metric].low, found.metrics[metric].verdict) == (None, None)

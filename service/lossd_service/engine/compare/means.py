@@ -7,16 +7,14 @@ variances less twice their covariance, which is 0 where no sample is in both run
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import betainc, ndtri, stdtr, stdtrit  # type: ignore[import-untyped,unused-ignore]
+from scipy.special import betainc, stdtr, stdtrit  # type: ignore[import-untyped,unused-ignore]
 
 from lossd.tensors import Array
 from lossd_service.engine.compare import loops
-from lossd_service.engine.report.moments import Ratio
+from lossd_service.engine.report.moments import LEAST_SQUARES, QUANTILE, Ratio, Z
 
 Terms: TypeAlias = tuple[Array, Array | None]  # each sample's a, and its b unless that is 1
 
-_QUANTILE = 0.975
-_Z = float(ndtri(_QUANTILE))
 # Half the precision of a mean. The same scores may differ by this from device to device, and
 # consistently so, which must not pass for a difference between models.
 _ROUNDING = 5e-7
@@ -49,7 +47,7 @@ def t_test(difference: Array, error: Array, freedom: Array, scale: Array) -> Tes
     least = _ROUNDING * np.maximum(1, np.abs(scale))
     error = np.where((difference == 0) & (error < least), 0, np.maximum(error, least))
     error = np.where(np.isfinite(error) & (freedom >= 1), error, np.nan)
-    reach = stdtrit(freedom, _QUANTILE) * error
+    reach = stdtrit(freedom, QUANTILE) * error
     p_value = np.where(error == 0, 1, 2 * stdtr(freedom, -np.abs(difference) / error))
     return Test(difference - reach, difference + reach, p_value)
 
@@ -59,7 +57,7 @@ def mcnemar(gained: Array, lost: Array, size: Array) -> Test:
     fewer, more = np.minimum(gained, lost), np.maximum(gained, lost)
     p_value = np.where(more > 0, np.minimum(2 * betainc(more, fewer + 1, 0.5), 1), 1)
     centre = (gained - lost) / (size + 2)
-    reach = _Z * np.sqrt(((gained + lost + 2) / (size + 2) - centre**2) / (size + 2))
+    reach = Z * np.sqrt(((gained + lost + 2) / (size + 2) - centre**2) / (size + 2))
     return Test(np.maximum(centre - reach, -1), np.minimum(centre + reach, 1), p_value)
 
 
@@ -117,7 +115,10 @@ class Products:
                 parts[0] ** 2 / (samples[0] - 1) + parts[1] ** 2 / (samples[1] - 1)
             )
             freedom = np.fmax(welch, np.minimum(*samples) - 1)
-        error = np.where(np.minimum(*samples) < 2, np.nan, np.sqrt(np.maximum(variance, 0)))
+        has_spread = (np.minimum(*samples) >= 2) & (
+            np.minimum(sums[1, 1], sums[3, 3]) > LEAST_SQUARES
+        )
+        error = np.where(has_spread, np.sqrt(np.maximum(variance, 0)), np.nan)
         test = t_test(difference, error, freedom, means[0])
         if not proportion:
             return Estimates(means[0], means[1], samples[1], test, np.zeros(len(groups), bool))

@@ -14,8 +14,9 @@ from scipy.special import ndtri, stdtrit  # type: ignore[import-untyped,unused-i
 from lossd.tensors import Array
 from lossd_service.engine.report.tally import Groups, Tally, prefixed, sum_by_key, under
 
-_QUANTILE = 0.975
-_Z = float(ndtri(_QUANTILE))
+QUANTILE = 0.975
+Z = float(ndtri(QUANTILE))
+LEAST_SQUARES = 1e-280  # of weights: below this, a variance has underflowed
 _SAMPLE_KEYS = 1 << 52
 
 
@@ -35,7 +36,7 @@ class Ratio(NamedTuple):
 
     def interval(self, proportion: bool) -> tuple[float, float] | None:
         """At 95%, or None where the samples give no measure of spread."""
-        if not (0 < self.bb < math.inf and math.isfinite(self.aa)):
+        if not (LEAST_SQUARES < self.bb < math.inf and math.isfinite(self.aa)):
             return None
         mean, samples = self.mean, self.samples
         if proportion and self.b == self.bb == samples and self.a == self.aa:
@@ -46,12 +47,12 @@ class Ratio(NamedTuple):
             return _wilson(min(mean, 1), self.b / self.bb * self.b)
         squares = max(self.aa - 2 * mean * self.ab + mean * mean * self.bb, 0)
         error = math.sqrt(squares * samples / (samples - 1)) / self.b
-        reach = float(stdtrit(samples - 1, _QUANTILE)) * error
+        reach = float(stdtrit(samples - 1, QUANTILE)) * error
         return mean - reach, mean + reach
 
 
 def _wilson(share: float, size: float) -> tuple[float, float]:
-    pull = _Z * _Z / size
+    pull = Z * Z / size
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull * pull / 4) / (1 + pull)
     return min(centre - reach, share), max(centre + reach, share)
