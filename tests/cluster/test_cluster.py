@@ -92,6 +92,7 @@ def test_the_report_is_that_of_one_process(dask, embedded, shards, tmp_path):
         tmp_path / "*.*", dask, **SMALL, **options, progress=lambda *told: seen.append(told)
     )
     assert_same(found, embedded.evaluate_file(shards, **options))
+    assert found.slices[1].count == found.slices["1"].count
     size = sum(path.stat().st_size for path in shards)
     assert (len(seen), seen[-1]) == (14, (size, size))
     assert parcels(dask) == []

@@ -15,7 +15,7 @@ from lossd.calls import Call
 from lossd.errors import Conflict, InvalidInput
 from lossd.models.files import FileOptions
 from lossd.models.registry import Collection, EntrySummary
-from lossd.models.report import Report
+from lossd.models.report import Report, Slices
 from lossd.models.runs import Receipt
 from lossd.tags import SLICE_PREFIX
 from lossd_service.cluster.messages import (
@@ -151,7 +151,7 @@ class WorkerJob:
                 each.notes.update(auroc=_NO_RUN, average_precision=_NO_RUN)
         where = {"device": ", ".join(sorted(devices))}
         slices = {name: each.model_copy(update=where) for name, each in report.slices.items()}
-        return report.model_copy(update={**where, "slices": slices})
+        return report.model_copy(update={**where, "slices": Slices(slices)})
 
     def add(self, part: Part, batch_id: str, turn: str) -> Receipt | None:
         """Scores at once, and sends when the event named `turn` is set. None for no rows."""
