@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from lossd.convert import as_labels, as_numbers, is_a
+from lossd.convert import as_labels, as_numbers
 from lossd.errors import InvalidInput
+from lossd.headers import headers
 from lossd.layout import find_layout
 from lossd.models.base import Options
 from lossd.models.scoring import SCORE_KINDS, ScoreKind, ScoreOptions
@@ -14,12 +15,6 @@ from lossd.tensors import Tensor
 
 OptionsT = TypeVar("OptionsT", bound=Options, covariant=True)
 ScoreOptionsT = TypeVar("ScoreOptionsT", bound=ScoreOptions)
-
-# The option in which a data frame's header travels, for each array.
-_HEADERS: Mapping[str, str] = {
-    "labels": "label_columns",
-    **dict.fromkeys(map(str, SCORE_KINDS), "column_names"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,22 +62,9 @@ def make_call(model: type[OptionsT], arguments: Any) -> Call[OptionsT]:
             tensors.update(tag_tensors(name, value))
         else:
             tensors[name] = as_numbers(name, value)
-        if (option := _HEADERS.get(name, "")) in model.model_fields and (header := _header(value)):
-            fields[option] = header
+    if "labels" in tensors and "column_names" in model.model_fields:
+        fields |= headers(arguments, one_row=not tensors["labels"].shape)
     return Call(model.parse(fields), tensors)
-
-
-def _header(value: Any) -> list[str]:
-    """A data frame's column names, unless they are only the positions that its library made up."""
-    if is_a(value, "pyarrow", "Table") or is_a(value, "pyarrow", "RecordBatch"):
-        return list(value.column_names)
-    if is_a(value, "pandas", "DataFrame"):
-        made_up: list[Any] = [*range(value.shape[1])]
-    elif is_a(value, "polars", "DataFrame"):
-        made_up = [f"column_{position}" for position in range(value.shape[1])]
-    else:
-        return []
-    return [] if list(value.columns) == made_up else list(map(str, value.columns))
 
 
 def in_streaming_order(call: Call[ScoreOptionsT]) -> Call[ScoreOptionsT]:

@@ -102,6 +102,8 @@ def _as_typed(field: str, value: Any) -> Tensor | None:
             return ColumnsTensor(columns)
     if is_a(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         raise InvalidInput(f"{field} has masked values; say what they are with .filled(...).")
+    if is_a(value, "scipy.sparse", "spmatrix") or is_a(value, "scipy.sparse", "sparray"):
+        value = value.toarray()  # such as scikit-learn's one-hot labels
     if not hasattr(value, "__array__"):
         return None
     array = np.asarray(value)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from sklearn.preprocessing import OneHotEncoder
 
 from lossd import Client, InvalidInput, Unavailable
 
@@ -65,3 +66,45 @@ def test_http_to_the_grpc_port_says_what_to_write(server):
     mistaken = Client(server.grpc_url.replace("grpc", "http"))
     with mistaken, pytest.raises(Unavailable, match="write grpc://"):
         mistaken.score(LOGITS, LABELS)
+
+
+@pytest.mark.parametrize("column", ["dog", ["dog"]])
+def test_a_lone_column_is_not_taken_for_the_other_class(client, column):
+    probs = pd.DataFrame({"dog": [0.9, 0.9]})[column]
+    given = {"probs": probs, "labels": ["dog", "dog"]}
+    assert client.score(**given, classes=["cat", "dog"]).loss == pytest.approx(-np.log(0.9))
+    with pytest.raises(InvalidInput, match=r"Pass classes=\['cat', 'dog'\]"):
+        client.score(**given, classes=["dog", "cat"])
+
+
+def test_a_series_that_is_one_row_is_read_by_its_index(embedded):
+    row = pd.Series({"dog": 0.9, "cat": 0.1}, name="cat")
+    assert embedded.score(probs=row, labels="dog").loss == pytest.approx(-np.log(0.9))
+    with pytest.raises(InvalidInput, match="another order"):
+        embedded.score(probs=row, labels="dog", classes=["cat", "dog"])
+
+
+def test_labels_left_among_the_scores_are_refused(embedded):
+    frame = pd.DataFrame(LOGITS, columns=["cat", "dog"]).assign(label=LABELS)
+    with pytest.raises(InvalidInput, match="'label' of the scores holds the labels"):
+        embedded.score(frame, frame.label)
+    assert embedded.score(frame[["cat", "dog"]], frame.label.rename("dog")).count == 3
+
+
+def test_sparse_one_hot_labels(embedded):
+    one_hot = OneHotEncoder().fit_transform(np.reshape(LABELS, (-1, 1)))
+    assert embedded.score(LOGITS, one_hot).loss == pytest.approx(
+        embedded.score(LOGITS, LABELS).loss
+    )
+
+
+def test_the_name_of_a_series_of_rows_is_no_header(embedded):
+    rows = pd.Series(LOGITS, name="cat")
+    assert embedded.score(rows, LABELS, classes=["cat", "dog"]).count == 3
+
+
+def test_a_tables_column_is_also_a_key(embedded):
+    table = embedded.evaluate(LOGITS, LABELS, classes=["cat", "dog"]).per_class
+    assert table["recall"] == table.recall == [0.5, 1.0]
+    with pytest.raises(KeyError, match="none of the columns label, count"):
+        table["cat"]

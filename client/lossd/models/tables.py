@@ -10,7 +10,7 @@ from lossd.models.base import Name, Number, Result
 
 
 class Table(Result):
-    """`table.loss` is a column, and `table[0]` a row, whose fields are the columns' names."""
+    """`table.loss` or `table["loss"]` is a column, and `table[0]` a row with those fields."""
 
     def __len__(self) -> int:
         return len(next(iter(self.__dict__.values())))
@@ -18,7 +18,12 @@ class Table(Result):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return map(_row_type(type(self)), *self.__dict__.values())
 
-    def __getitem__(self, at: int | slice) -> Any:
+    def __getitem__(self, at: int | slice | str) -> Any:
+        if isinstance(at, str):
+            if at not in self.__dict__:
+                columns = ", ".join(self.__dict__)
+                raise KeyError(f"{at} is none of the columns {columns}; see also to_pandas().")
+            return self.__dict__[at]
         row, cells = _row_type(type(self)), [column[at] for column in self.__dict__.values()]
         return list(map(row, *cells)) if isinstance(at, slice) else row(*cells)
 

@@ -7,7 +7,7 @@ from os.path import commonprefix
 
 import numpy as np
 
-from lossd.errors import InvalidInput, listing
+from lossd.errors import InvalidInput, brief, listing
 from lossd.models.base import Name
 from lossd.models.scoring import ScoreOptions
 from lossd.tensors import Array
@@ -94,7 +94,11 @@ class Classes:
 def column_classes(options: ScoreOptions, of_entries: Classes | None, width: int) -> Classes | None:
     """The names of the score columns: given, else a table's header, else an entry's."""
     named = Classes(options.classes) if options.classes else of_entries
-    if not options.column_names or width == 1:
+    if not options.column_names:
+        return named
+    if width == 1:
+        if named is not None and len(named) == 2:
+            _refuse_negative_class(options.column_names[0], named)
         return named
     if named is None:
         header = Classes([str(name) for name in options.column_names])
@@ -109,6 +113,15 @@ def column_classes(options: ScoreOptions, of_entries: Classes | None, width: int
             f"({listing(options.column_names)}). Reorder the table, or leave classes out."
         )
     return Classes([named.names[index] for index in order])
+
+
+def _refuse_negative_class(column: Name, classes: Classes) -> None:
+    negative, positive = classes.names
+    if _loosely(str(column)) == _loosely(str(negative)) != _loosely(str(positive)):
+        raise InvalidInput(
+            f"A lone score is that of the second class, {brief(positive)}, but its column is named "
+            f"{brief(column)}. Pass classes=[{brief(positive)}, {brief(negative)}]."
+        )
 
 
 def ignored_column(ignore_index: int, classes: Classes | None, class_count: int) -> int:
