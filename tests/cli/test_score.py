@@ -111,3 +111,8 @@ def test_remote_commands_stay_light_and_show_progress_on_a_terminal(examples, se
 def test_version(lossd):
     done = lossd("--version")
     assert (done.status, done.out[:6]) == (0, "lossd ")
+
+
+def test_a_path_that_cannot_be_looked_up_is_bad_input(lossd):
+    done = lossd("score", "x" * 300)
+    assert (done.status, done.err[:18]) == (2, "lossd: Cannot read")

@@ -2,6 +2,7 @@
 
 import glob
 from functools import partial
+from os.path import lexists
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -117,5 +118,6 @@ def score(
 
 def _expanded(names: list[str]) -> list[str]:
     """A pattern that no shell has expanded stands for its files, in order of name."""
-    found = ([] if Path(name).exists() else sorted(glob.glob(name)) for name in names)  # noqa: PTH207
+    # Path.exists would raise for a file in a directory that may not be read.
+    found = ([] if lexists(name) else sorted(glob.glob(name)) for name in names)  # noqa: PTH207
     return [path for name, paths in zip(names, found, strict=True) for path in paths or [name]]
