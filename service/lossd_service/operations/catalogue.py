@@ -23,7 +23,6 @@ from lossd_service.store.entries import Content, EntryStore
 
 T = TypeVar("T", Similarity, Array)
 
-_CPU = torch.device("cpu")
 _TABULATED_CLASSES = 2048  # up to here, any kind is quickest as a table: 32 MiB at most
 _BYTES_PER_NAME = 200  # the string and its place in a dict
 _BYTES_PER_ENTRY = 1024

@@ -49,10 +49,6 @@ class Evaluation:
         self.summary: Summary | None = None
         self.rows = 0  # ignored ones included
 
-    def trust_logits(self) -> None:
-        """Stops asking whether the logits are really probabilities."""
-        self._doubt.lifted = True
-
     @property
     def doubts_logits(self) -> bool:
         """Nothing so far shows that the scores are not probabilities under the name of logits."""

@@ -54,8 +54,8 @@ def test_binary_lookalikes_add_up_until_they_are_trusted(context):
         evaluation.add(call([0.2, 0.9]))
     with pytest.raises(InvalidInput, match="look like probabilities"):
         evaluation.report()
-    evaluation.trust_logits()
-    assert evaluation.report().count == 8
+    evaluation.add(call([-2.0, 3.0]))
+    assert evaluation.report().count == 10
 
 
 def test_too_many_binary_rows_cost_only_the_ranking_metrics(embedded, context, monkeypatch):
