@@ -29,7 +29,7 @@ from lossd_service.operations.context import Context
 from lossd_service.operations.files import FileJob
 from lossd_service.operations.runs.files import run_call
 from lossd_service.operations.runs.intake import Intake
-from lossd_service.operations.runs.schemes import scheme_of
+from lossd_service.operations.runs.schemes import run_scheme
 from lossd_service.operations.runs.staging import ScoredBatch, Staging
 from lossd_service.store.runs.tables import Columns, Head, Progress, StoredRun
 
@@ -68,7 +68,7 @@ class RemoteRun:
 
         call = run_call(job, found, put_ordinal).at(name=self._name)
         run = _stored(self._transport.call(api.CREATE_RUN, call))
-        scheme_of(self._context, run.options, run.weight_values, None)  # asks for its entries
+        run_scheme(self._context, run.options, run.weight_values, None)  # asks for its entries
         return replace(run, columns=None)  # it is for the server to hold a batch to those
 
     def intake(self, run: StoredRun, staging: Staging) -> Intake:

@@ -12,9 +12,9 @@ from lossd.tensors import Array
 from lossd_service.engine.compare import pairing
 from lossd_service.engine.compare.listing import Listing
 from lossd_service.engine.compare.pairing import Map, Piece, Scratch
-from lossd_service.engine.compare.rows import Rows, SliceValues, rows_of
+from lossd_service.engine.compare.rows import KeyedRows, SliceValues, rows_of
 from lossd_service.engine.compare.sides import Common
-from lossd_service.engine.compare.sums import WHOLE, Digest, Sums
+from lossd_service.engine.compare.sums import WHOLE, Digest, PairSums
 from lossd_service.engine.report.metrics import means_of
 from lossd_service.engine.runs.chunks import is_text
 
@@ -22,7 +22,7 @@ from lossd_service.engine.runs.chunks import is_text
 @dataclass(slots=True)
 class Gathered:
     pairing: Pairing
-    sums: Sums
+    sums: PairSums
     listing: Listing
     values: SliceValues = field(default_factory=SliceValues)
     pairs: int = 0
@@ -44,7 +44,7 @@ class Gathering:
     ) -> None:
         self._common, self._sides = common, common.sides
         self._listing = partial(Listing, common, options.limit)
-        self._sums = partial(Sums, common, resample=options.bootstrap)
+        self._sums = partial(PairSums, common, resample=options.bootstrap)
         self._each, self._scratch = each, scratch
 
     def gather(self) -> Gathered:
@@ -93,7 +93,7 @@ class Gathering:
         return found
 
     def _digest(
-        self, sums: Sums, make: Callable[[], Piece]
+        self, sums: PairSums, make: Callable[[], Piece]
     ) -> tuple[Digest | None, Listing, Sequence[Array]]:
         piece, listing = make(), self._listing()
         for side, rows in enumerate(piece.alone):
@@ -131,7 +131,7 @@ class Gathering:
 
     def _rows(
         self, values: SliceValues, slices: Sequence[Sequence[str]], ids: bool
-    ) -> tuple[Iterator[Rows], Iterator[Rows]]:
+    ) -> tuple[Iterator[KeyedRows], Iterator[KeyedRows]]:
         readers, textual = [], False
         for side, names in zip(self._sides, slices, strict=True):
             assert side.chunks

@@ -8,7 +8,7 @@ import numpy as np
 from lossd.models.base import Name
 from lossd.models.comparison import Flips, Unmatched
 from lossd.tensors import Array
-from lossd_service.engine.compare.rows import Rows, ids_of
+from lossd_service.engine.compare.rows import KeyedRows, ids_of
 from lossd_service.engine.compare.sides import Common
 
 _NAMING = ("key", "check", "row", "label")
@@ -20,19 +20,23 @@ class Leaders:
 
     most: int
     count: int = 0
-    rows: Rows = field(default_factory=lambda: Rows({"key": np.empty(0, np.uint64)}))
+    rows: KeyedRows = field(default_factory=lambda: KeyedRows({"key": np.empty(0, np.uint64)}))
 
     @classmethod
-    def among(cls, most: int, rows: Rows, at: Array, order: Array, **more: Array) -> "Leaders":
+    def among(cls, most: int, rows: KeyedRows, at: Array, order: Array, **more: Array) -> "Leaders":
         """Of the rows `at`, for which `order` is given. `more` are columns of all rows."""
         first = _first(order, rows.columns["row"][at], most)
         columns = {name: rows.columns[name] for name in _NAMING if name in rows.columns} | more
-        return cls(most, len(at), Rows({**Rows(columns)[at[first]].columns, "order": order[first]}))
+        return cls(
+            most,
+            len(at),
+            KeyedRows({**KeyedRows(columns)[at[first]].columns, "order": order[first]}),
+        )
 
     def merge(self, other: "Leaders") -> None:
         self.count += other.count
         if other.rows:
-            rows = Rows.joined([self.rows, other.rows]) if self.rows else other.rows
+            rows = KeyedRows.joined([self.rows, other.rows]) if self.rows else other.rows
             self.rows = rows[_first(rows.columns["order"], rows.columns["row"], self.most)]
 
     def column(self, name: str) -> Array:
@@ -52,7 +56,7 @@ class Listing:
         self.broken, self.fixed, self.relabelled = (Leaders(most) for _ in range(3))
         self.alone = [Leaders(most), Leaders(most)]
 
-    def note_flips(self, baseline: Rows, candidate: Rows) -> None:
+    def note_flips(self, baseline: KeyedRows, candidate: KeyedRows) -> None:
         was, now = baseline.columns, candidate.columns
         right = [columns["label"] == columns["prediction"] for columns in (was, now)]
         more = {"was": was["prediction"], "now": now["prediction"]}
@@ -65,10 +69,10 @@ class Listing:
             rise = np.nan_to_num(more["loss_now"][at] - more["loss_was"][at])
             leaders.merge(Leaders.among(self._most, candidate, at, sign * rise, **more))
 
-    def note_relabelled(self, baseline: Rows, candidate: Rows) -> None:
+    def note_relabelled(self, baseline: KeyedRows, candidate: KeyedRows) -> None:
         self.relabelled.merge(self._earliest(candidate, was=baseline.columns["label"]))
 
-    def note_alone(self, side: int, rows: Rows) -> None:
+    def note_alone(self, side: int, rows: KeyedRows) -> None:
         self.alone[side].merge(self._earliest(rows))
 
     def merge(self, other: "Listing") -> None:
@@ -108,7 +112,7 @@ class Listing:
     def _all(self) -> list[Leaders]:
         return [self.broken, self.fixed, self.relabelled, *self.alone]
 
-    def _earliest(self, rows: Rows, **more: Array) -> Leaders:
+    def _earliest(self, rows: KeyedRows, **more: Array) -> Leaders:
         return Leaders.among(self._most, rows, np.arange(len(rows)), rows.columns["row"], **more)
 
     def _flips(self, leaders: Leaders, ids: list[Name | None]) -> Flips:

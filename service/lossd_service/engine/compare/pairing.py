@@ -12,7 +12,7 @@ import numpy as np
 
 from lossd.tensors import Array
 from lossd_service.engine.compare import loops
-from lossd_service.engine.compare.rows import Rows
+from lossd_service.engine.compare.rows import KeyedRows
 
 Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 Scratch: TypeAlias = Callable[[], BufferedIOBase]  # an empty file, which its maker closes
@@ -26,12 +26,12 @@ _KEYS = ("key", "check")
 class Piece:
     """Whole samples. `pairs` holds the same rows twice, the baseline's first; `alone` the rest."""
 
-    pairs: tuple[Rows, Rows]
-    alone: tuple[Rows | None, Rows | None] = (None, None)
+    pairs: tuple[KeyedRows, KeyedRows]
+    alone: tuple[KeyedRows | None, KeyedRows | None] = (None, None)
 
 
 class _Cursor:
-    def __init__(self, pieces: Iterator[Rows]) -> None:
+    def __init__(self, pieces: Iterator[KeyedRows]) -> None:
         self._pieces = pieces
         self.ahead = next(pieces, None)
 
@@ -39,17 +39,23 @@ class _Cursor:
         assert self.ahead is not None
         self.ahead = self.ahead[count:] if count < len(self.ahead) else next(self._pieces, None)
 
-    def rest(self) -> Iterator[Rows]:
+    def rest(self) -> Iterator[KeyedRows]:
         return chain([self.ahead] if self.ahead else [], self._pieces)
 
 
-def by_order(baseline: Iterator[Rows], candidate: Iterator[Rows]) -> Iterator[Callable[[], Piece]]:
+def by_order(
+    baseline: Iterator[KeyedRows], candidate: Iterator[KeyedRows]
+) -> Iterator[Callable[[], Piece]]:
     """For runs of one length. Pieces come as work still to do, for any thread."""
     return _in_step((_Cursor(baseline), _Cursor(candidate)), same=())
 
 
 def by_id(
-    baseline: Iterator[Rows], candidate: Iterator[Rows], rows: int, each: Map, scratch: Scratch
+    baseline: Iterator[KeyedRows],
+    candidate: Iterator[KeyedRows],
+    rows: int,
+    each: Map,
+    scratch: Scratch,
 ) -> Iterator[Callable[[], Piece]]:
     """While the runs list the same ids, they are read side by side. The rest of each is then
     dealt by id into parts, small enough to join in the processor's cache."""
@@ -83,11 +89,13 @@ class _Dealt(NamedTuple):
 class _Shelf:
     """One run's rows in a file, to be read a part at a time."""
 
-    def __init__(self, file: BufferedIOBase, parts: int, pieces: Iterator[Rows], each: Map) -> None:
+    def __init__(
+        self, file: BufferedIOBase, parts: int, pieces: Iterator[KeyedRows], each: Map
+    ) -> None:
         self._file, self._parts, self._lock = file, parts, threading.Lock()
         self._dealt = list(each(self._deal, pieces))
 
-    def _deal(self, rows: Rows) -> _Dealt:
+    def _deal(self, rows: KeyedRows) -> _Dealt:
         part = loops.scatter(rows.columns["key"], self._parts)
         packed = rows.packed().take(part.astype(np.uint8).argsort(kind="stable"))
         ends = np.bincount(part, minlength=self._parts).cumsum() * packed.itemsize
@@ -109,17 +117,17 @@ class _Shelf:
                     end += self._file.readinto(room[end : end + stop - start])
             found.append(data.view(dtype))
         if len(found) > 1:  # as when only some batches have weights
-            return Rows.joined(list(map(Rows.unpacked, found))).packed()
+            return KeyedRows.joined(list(map(KeyedRows.unpacked, found))).packed()
         return found[0] if found else np.empty(0, [("key", np.uint64)])
 
 
 def _joined(baseline: _Shelf, candidate: _Shelf, part: int) -> Piece:
-    ours, packed = Rows.unpacked(baseline.part(part)), candidate.part(part)
-    theirs = Rows.unpacked(packed, only=_KEYS)
+    ours, packed = KeyedRows.unpacked(baseline.part(part)), candidate.part(part)
+    theirs = KeyedRows.unpacked(packed, only=_KEYS)
     partner = loops.partners(*(rows.column(name) for rows in (ours, theirs) for name in _KEYS))
     if (found := partner >= 0).all() and len(ours) == len(theirs):
-        return Piece((ours, Rows.unpacked(packed.take(partner))))
+        return Piece((ours, KeyedRows.unpacked(packed.take(partner))))
     left = np.ones(len(theirs), bool)
     left[partner[found]] = False
-    pairs = ours[found], Rows.unpacked(packed.take(partner[found]))
-    return Piece(pairs, (ours[~found], Rows.unpacked(packed[left])))
+    pairs = ours[found], KeyedRows.unpacked(packed.take(partner[found]))
+    return Piece(pairs, (ours[~found], KeyedRows.unpacked(packed[left])))

@@ -7,14 +7,14 @@ import numpy as np
 from lossd.models.base import Name
 from lossd.models.comparison import Regressions
 from lossd.tensors import Array
-from lossd_service.engine.compare.sums import Scope, Sums
+from lossd_service.engine.compare.sums import PairSums, Scope
 from lossd_service.engine.report.tables import defined
 
 _ALPHA = 0.05
 
 
 def regressions(
-    sums: Sums, scopes: Sequence[tuple[Scope, Sequence[Name]]], paired: bool, most: int
+    sums: PairSums, scopes: Sequence[tuple[Scope, Sequence[Name]]], paired: bool, most: int
 ) -> tuple[Regressions, int]:
     """The surest first, and how many there are in all. Each scope comes with its groups' names."""
     labels: list[tuple[Sequence[Name], str]] = []

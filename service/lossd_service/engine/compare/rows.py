@@ -23,14 +23,14 @@ _NARROWED = ("row", "label", "prediction", "rank")
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
+class KeyedRows:
     columns: Mapping[str, Array]
 
     def __len__(self) -> int:
         return len(self.columns["key"])
 
-    def __getitem__(self, rows: Array | slice) -> "Rows":
-        return Rows({name: column[rows] for name, column in self.columns.items()})
+    def __getitem__(self, rows: Array | slice) -> "KeyedRows":
+        return KeyedRows({name: column[rows] for name, column in self.columns.items()})
 
     def column(self, name: str) -> Array:
         if name in self.columns:
@@ -45,7 +45,7 @@ class Rows:
         return Records(**found, loss=found["cross_entropy"])
 
     @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+    def joined(cls, parts: Sequence["KeyedRows"]) -> "KeyedRows":
         if len(parts) == 1:
             return parts[0]
         names = dict.fromkeys(name for part in parts for name in part.columns)
@@ -59,7 +59,7 @@ class Rows:
         return packed
 
     @classmethod
-    def unpacked(cls, packed: Array, only: Sequence[str] = ()) -> "Rows":
+    def unpacked(cls, packed: Array, only: Sequence[str] = ()) -> "KeyedRows":
         return cls(
             {
                 name: np.array(packed[name], np.int64 if _is_index(name) else None)
@@ -91,13 +91,13 @@ class SliceValues:
         return np.array([known.setdefault(value, len(known)) for value in values], np.int64)
 
 
-def rows_of(chunks: Iterable[Chunk], values: SliceValues, textual: bool) -> Iterator[Rows]:
+def rows_of(chunks: Iterable[Chunk], values: SliceValues, textual: bool) -> Iterator[KeyedRows]:
     """In pieces of whole samples. Where ids are `textual`, the id 7 has the key of "7"."""
     for chunk in _whole_samples(chunks):
         found = {name: getattr(chunk.records, name) for name in _NEEDED} | _keys(chunk, textual)
         for name, slicing in chunk.slices.items():
             found[f"slices.{name}"] = values.codes(name, slicing.values)[slicing.codes]
-        yield Rows(
+        yield KeyedRows(
             {k: np.require(v, requirements=("C", "A")) for k, v in found.items() if v is not None}
         )
 
@@ -149,13 +149,13 @@ def _first_of_run(values: Array) -> Array:
     return starts.repeat(np.diff(starts, append=len(values)))
 
 
-def ids_of(side: Side, parts: Sequence[Rows], keyed_by_id: bool) -> list[Name | None]:
+def ids_of(side: Side, parts: Sequence[KeyedRows], keyed_by_id: bool) -> list[Name | None]:
     """Where the key is not the id itself, this reads the run's ids again."""
     naming = ("key", "check", "row")
-    parts = [Rows({k: v for k, v in p.columns.items() if k in naming}) for p in parts if p]
+    parts = [KeyedRows({k: v for k, v in p.columns.items() if k in naming}) for p in parts if p]
     if not (side.has_ids and side.chunks and parts):
         return [None] * sum(map(len, parts))
-    rows = Rows.joined(parts)
+    rows = KeyedRows.joined(parts)
     if keyed_by_id and "check" not in rows.columns:
         return list(rows.columns["key"].view(np.int64).tolist())
     wanted, found = np.unique(rows.columns["row"]), dict[int, Name | None]()

@@ -10,7 +10,7 @@ from lossd.tensors import Array
 from lossd_service.engine.compare import loops
 from lossd_service.engine.compare.bootstrap import Blocks, block_count
 from lossd_service.engine.compare.means import Products, Terms
-from lossd_service.engine.compare.rows import Rows
+from lossd_service.engine.compare.rows import KeyedRows
 from lossd_service.engine.compare.sides import Common
 from lossd_service.engine.report.metrics import means_of, row_terms
 from lossd_service.engine.report.metrics.kinds import Figure, Mean
@@ -52,7 +52,7 @@ class SideSums:
         self._cells = Tally.of(scheme.class_count**2, np.empty(0, np.int64), [None])
         self._ranking = Ranking(Records.none(), Groups()) if scheme.class_count == 2 else None
 
-    def digest(self, rows: Rows, keys: Array) -> _SideDigest:
+    def digest(self, rows: KeyedRows, keys: Array) -> _SideDigest:
         records, classes = rows.records(), self.scheme.class_count
         return _SideDigest(
             records,
@@ -78,7 +78,7 @@ class SideSums:
         return self._ranking.areas(0) if self._ranking else None
 
 
-class Sums:
+class PairSums:
     def __init__(self, common: Common, slices: Sequence[str], resample: bool) -> None:
         self._common, self._slices = common, slices
         figures = (metric for metric in common.compared if isinstance(metric, Figure))
@@ -93,7 +93,7 @@ class Sums:
             for scope, size in sizes.items()
         }
 
-    def digest(self, both: Sequence[Rows | None]) -> Digest:
+    def digest(self, both: Sequence[KeyedRows | None]) -> Digest:
         """Of the same rows in both runs, or of rows that only one has."""
         present = [rows for rows in both if rows]
         keys = present[0].columns["key"]
@@ -123,7 +123,7 @@ class Sums:
         parts = sums.cells(), sums.blocks.bins, ratios, sums.areas()
         return Totals(sums.scheme, *parts, macro_auroc=None, has_histograms=False)
 
-    def _groupings(self, both: Sequence[Rows | None]) -> Iterator[tuple[Scope, Array]]:
+    def _groupings(self, both: Sequence[KeyedRows | None]) -> Iterator[tuple[Scope, Array]]:
         side, rows = next((side, rows) for side, rows in enumerate(both) if rows)
         yield WHOLE, np.zeros(len(rows), np.int64)
         yield CLASSES, self._common.classes(side, rows.columns["label"])
@@ -132,7 +132,7 @@ class Sums:
             yield ("slice", name), next(codes for codes in found if codes is not None)
 
 
-def _sample_numbers(present: Sequence[Rows]) -> Array | None:
+def _sample_numbers(present: Sequence[KeyedRows]) -> Array | None:
     """None where each row is a sample."""
     keys = [rows.columns["key"] for rows in present]
     starts = np.logical_and.reduce([key[1:] != key[:-1] for key in keys])

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from lossd.tensors import Array
+from lossd_service.engine.report.arrays import prefixed, under
 from lossd_service.engine.report.records import Records
-from lossd_service.engine.report.tally import Tally, prefixed, under
+from lossd_service.engine.report.tally import Tally
 
 _CELLS = 1 << 22  # shared between the classes, within these limits:
 _FEWEST_BINS, _MOST_BINS = 64, 1 << 16

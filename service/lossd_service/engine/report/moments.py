@@ -12,7 +12,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit  # type: ignore[import-untyped,unused-ignore]
 
 from lossd.tensors import Array
-from lossd_service.engine.report.tally import Groups, Tally, prefixed, sum_by_key, under
+from lossd_service.engine.report.arrays import prefixed, under
+from lossd_service.engine.report.tally import Groups, Tally, sum_by_key
 
 QUANTILE = 0.975
 Z = float(ndtri(QUANTILE))

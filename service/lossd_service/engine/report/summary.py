@@ -9,14 +9,14 @@ import numpy as np
 
 from lossd.errors import InvalidInput, brief
 from lossd.tensors import Array
+from lossd_service.engine.report.arrays import json_array, prefixed, under
 from lossd_service.engine.report.extras import NO_EXTRAS, Extras
 from lossd_service.engine.report.histograms import Histograms
 from lossd_service.engine.report.metrics import means_of
 from lossd_service.engine.report.records import Records
 from lossd_service.engine.report.scheme import Scheme
 from lossd_service.engine.report.sums import Sums
-from lossd_service.engine.report.tally import Groups, prefixed, under
-from lossd_service.engine.report.worst import json_array
+from lossd_service.engine.report.tally import Groups
 
 MOST_SLICES = 32
 MOST_SLICE_VALUES = 1000

@@ -8,6 +8,7 @@ import numpy as np
 
 from lossd.tensors import Array
 from lossd_service.engine.losses import LossTotals
+from lossd_service.engine.report.arrays import prefixed, under
 from lossd_service.engine.report.extras import NO_EXTRAS, Extras, tempered_sums
 from lossd_service.engine.report.metrics import row_terms
 from lossd_service.engine.report.moments import Moments
@@ -15,7 +16,7 @@ from lossd_service.engine.report.ranking import Ranking
 from lossd_service.engine.report.records import Records
 from lossd_service.engine.report.scheme import Scheme
 from lossd_service.engine.report.spread import spread_of
-from lossd_service.engine.report.tally import Groups, Tally, prefixed, under
+from lossd_service.engine.report.tally import Groups, Tally
 from lossd_service.engine.report.worst import WorstRows
 from lossd_service.engine.sweeps import Sweep
 

@@ -127,13 +127,3 @@ class Tally:
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self._pieces, self._pending = [(arrays["keys"], arrays["sums"])], 0
-
-
-def prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {f"{prefix}.{name}": array for name, array in arrays.items()}
-
-
-def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """Undoes `prefixed`."""
-    start = f"{prefix}."
-    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}

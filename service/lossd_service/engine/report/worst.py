@@ -7,6 +7,7 @@ import numpy as np
 
 from lossd.models.base import Name
 from lossd.tensors import Array
+from lossd_service.engine.report.arrays import json_array
 from lossd_service.engine.report.records import Records
 from lossd_service.engine.report.tally import Groups
 
@@ -102,10 +103,6 @@ def highest_first(values: Array, most: int) -> Array:
     if most < len(at):
         at = _highest(values, at, most)
     return at[np.lexsort((at, -values[at]))]
-
-
-def json_array(value: object) -> Array:
-    return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
 def _take(columns: Mapping[str, Array], at: Array | slice) -> dict[str, Array]:

@@ -23,7 +23,7 @@ from lossd_service.engine.scan import Doubt, Job, Scanned, scan
 from lossd_service.operations.context import Context
 from lossd_service.operations.evaluation import renumbered
 from lossd_service.operations.jobs import prepare
-from lossd_service.operations.runs.schemes import check_columns, scheme_of, scoring_call
+from lossd_service.operations.runs.schemes import check_columns, run_scheme, scoring_call
 from lossd_service.operations.runs.staging import ScoredBatch, Staging
 from lossd_service.operations.runs.storing import check_size, store_batch
 from lossd_service.store.runs import tables
@@ -136,7 +136,7 @@ class Intake:
             check_columns(run.head.name, known, columns)
         if self._scheme is None:
             self._columns, self._rows_per_id = known or columns, rows_per_id
-            self._scheme = scheme_of(self._context, run.options, run.weight_values, self._columns)
+            self._scheme = run_scheme(self._context, run.options, run.weight_values, self._columns)
         elif rows_per_id != self._rows_per_id:
             raise InvalidInput(
                 "Every part of a batch must have ids, for as many rows each, or none."

@@ -21,7 +21,7 @@ from lossd.models.runs import (
 )
 from lossd_service.operations.context import Context
 from lossd_service.operations.jobs import checked_weights
-from lossd_service.operations.runs.schemes import scheme_of
+from lossd_service.operations.runs.schemes import run_scheme
 from lossd_service.operations.runs.views import RunView, viewing
 from lossd_service.store.runs import tables
 from lossd_service.store.runs.tables import Head, StoredRun
@@ -40,7 +40,7 @@ def ensure_run(context: Context, name: str, call: Call[RunOptions]) -> StoredRun
         context.settings.enforce("max_classes", weights.size, "class weights")
         values = checked_weights(weights).tolist()
     context.settings.enforce("max_classes", len(options.classes or ()), "classes")
-    scheme = scheme_of(context, options, values, None)
+    scheme = run_scheme(context, options, values, None)
     versions = {"similarity": scheme.similarity_ref, "weights": scheme.weights_ref}
     # Another server may insert the name first, which leaves only the comparing to do.
     with suppress(sa.exc.IntegrityError), context.database.writing() as connection:

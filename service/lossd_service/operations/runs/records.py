@@ -20,7 +20,7 @@ from lossd_service.engine.runs.chunks import CHUNK_ROWS, Chunk, Ids
 from lossd_service.engine.runs.vetting import Vetted
 from lossd_service.operations.context import Context
 from lossd_service.operations.runs.intake import Intake, addressed
-from lossd_service.operations.runs.schemes import scheme_of
+from lossd_service.operations.runs.schemes import run_scheme
 from lossd_service.operations.runs.staging import Staging
 from lossd_service.operations.runs.storing import store_batch
 from lossd_service.store.runs.tables import Columns
@@ -62,7 +62,7 @@ class _RecordIntake(Intake):
         given = Columns(
             class_count=options.class_count, classes=names, label_rows=options.label_rows
         )
-        classes = scheme_of(self._context, run.options, run.weight_values, given).classes
+        classes = run_scheme(self._context, run.options, run.weight_values, given).classes
         return given.model_copy(update={"classes": classes and list(classes.names)})
 
 

@@ -31,7 +31,7 @@ def scoring_call(
     return Call(EvaluateOptions.model_construct(**fields), tensors)
 
 
-def scheme_of(
+def run_scheme(
     context: Context, options: RunOptions, weights: list[float] | None, columns: Columns | None
 ) -> Scheme:
     """As `evaluate` makes it, of no rows. Stored summaries never hold log-odds."""

@@ -18,7 +18,7 @@ from lossd_service.operations.runs.staging import ScoredBatch
 from lossd_service.operations.runs.views import RunView
 from lossd_service.store.runs import tables
 from lossd_service.store.runs.ids import StoredIds
-from lossd_service.store.runs.rows import Kept, Rows
+from lossd_service.store.runs.rows import Kept, StoredRows
 from lossd_service.store.runs.summaries import Summaries, add_slices
 from lossd_service.store.runs.tables import Progress, StoredRun
 
@@ -162,7 +162,7 @@ class _Addition:
         return np.concatenate(dropped)
 
     def _keep(self, chunks: Iterator[Chunk]) -> None:
-        rows, rows_per_id = Rows(self._connection, self._run.head.id), self._batch.rows_per_id
+        rows, rows_per_id = StoredRows(self._connection, self._run.head.id), self._batch.rows_per_id
         start, last_id, last_place = self._before.count, self._before.ids - 1, -1
         for chunk in chunks:
             numbers = None

@@ -20,10 +20,10 @@ from lossd_service.engine.report.scheme import Scheme
 from lossd_service.engine.report.summary import Summary
 from lossd_service.engine.runs.chunks import Chunk, IdArray, Ids, coalesced, rank, summarise
 from lossd_service.operations.context import Context
-from lossd_service.operations.runs.schemes import scheme_of
+from lossd_service.operations.runs.schemes import run_scheme
 from lossd_service.store.runs import tables
 from lossd_service.store.runs.ids import StoredIds
-from lossd_service.store.runs.rows import Kept, Rows
+from lossd_service.store.runs.rows import Kept, StoredRows
 from lossd_service.store.runs.summaries import Summaries
 from lossd_service.store.runs.tables import StoredRun
 
@@ -49,7 +49,7 @@ class RunView:
     @cached_property
     def scheme(self) -> Scheme:
         run = self.run
-        return scheme_of(self._context, run.options, run.weight_values, run.columns)
+        return run_scheme(self._context, run.options, run.weight_values, run.columns)
 
     def summary(self, by: Iterable[str] = ()) -> Summary:
         """Only a binary task's exact AUROC, or a metric newer than the run, reads any rows."""
@@ -133,7 +133,7 @@ class RunView:
         return _without_lacking(compose(summary, self._progress.device))
 
     def _kept(self, start: int, stop: int) -> Iterator[Kept]:
-        for piece in Rows(self._connection, self.run.head.id).pieces(start, stop):
+        for piece in StoredRows(self._connection, self.run.head.id).pieces(start, stop):
             if start <= piece.start and piece.stop <= stop:
                 yield piece.value
             else:

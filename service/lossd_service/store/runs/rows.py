@@ -9,10 +9,9 @@ import numpy as np
 import sqlalchemy as sa
 
 from lossd.tensors import Array
+from lossd_service.engine.report.arrays import json_array, prefixed, under
 from lossd_service.engine.report.records import Records
 from lossd_service.engine.report.summary import Slicing
-from lossd_service.engine.report.tally import prefixed, under
-from lossd_service.engine.report.worst import json_array
 from lossd_service.engine.runs.chunks import Chunk, Ids
 from lossd_service.store.runs.ids import id_arrays, ids_from
 from lossd_service.store.runs.series import Series, narrowed
@@ -53,7 +52,7 @@ class Kept(NamedTuple):
     id_numbers: Array | None
 
 
-class Rows(Series[Kept]):
+class StoredRows(Series[Kept]):
     small_bytes = 32 << 10
     most_bytes = 3 << 19
 

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 from lossd.errors import InvalidInput
 from lossd.tags import MISSING
 from lossd.tensors import Array
+from lossd_service.engine.report.arrays import json_array
 from lossd_service.engine.report.metrics import means_of
 from lossd_service.engine.report.moments import Ratio
 from lossd_service.engine.report.scheme import Scheme
 from lossd_service.engine.report.summary import MOST_SLICES, Summary, check_slice_size
-from lossd_service.engine.report.worst import json_array
 from lossd_service.store.runs.series import Series
 from lossd_service.store.runs.tables import Head
 
