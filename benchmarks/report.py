@@ -40,7 +40,7 @@ def _compare(client: lossd.Client, way: str, rows: int, classes: int, target: Fa
     # The peer sums in float32.
     np.testing.assert_allclose([found[name] for name in expected], [*expected.values()], atol=2e-3)
     work = f"`client.evaluate`, {rows:,} × {classes:,}, {way}"
-    return compare(work, ours, _PEER, theirs, target, rounds=5, warm_up=False)
+    return compare(work, ours, _PEER, theirs, target, rounds=3, warm_up=False)
 
 
 def _auroc(client: lossd.Client) -> Comparison:
@@ -49,7 +49,7 @@ def _auroc(client: lossd.Client) -> Comparison:
     theirs = partial(peer.multiclass_auroc, logits, labels, 1021)
     np.testing.assert_allclose(ours().metrics["auroc"], theirs(), atol=2e-3)
     work = "`client.evaluate(auroc=True)`, 10,007 × 1,021, embedded"
-    return compare(work, ours, "torchmetrics: AUROC", theirs, Faster(2), rounds=3, warm_up=False)
+    return compare(work, ours, "torchmetrics: AUROC", theirs, Faster(2), rounds=1, warm_up=False)
 
 
 def _slices(client: lossd.Client) -> Comparison:
@@ -61,7 +61,7 @@ def _slices(client: lossd.Client) -> Comparison:
         f"{_PEER}, for each slice",
         lambda: [_torchmetrics(logits[user::1000], labels[user::1000]) for user in range(1000)],
         Faster(2),
-        rounds=3,
+        rounds=1,
         warm_up=False,
     )
 

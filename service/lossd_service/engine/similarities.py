@@ -80,7 +80,9 @@ def bytes_held(similarities: Iterable[Similarity]) -> int:
 
 def rescale(similarities: torch.Tensor, lower_bound: float) -> torch.Tensor:
     """max(0, s - l) / (1 - l), in place."""
-    return similarities.sub_(lower_bound).div_(1 - lower_bound).clamp_(0, 1)
+    if lower_bound:
+        similarities.sub_(lower_bound).div_(1 - lower_bound)
+    return similarities.clamp_(0, 1)
 
 
 def _with_unit_diagonal(rows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

@@ -7,16 +7,19 @@ A positive and a negative row that share a bin count as a tie. The exact figure 
 import math
 from collections.abc import Mapping
 
+import numba
 import numpy as np
 
 from lossd.tensors import Array
 from lossd_service.engine.report.arrays import prefixed, under
+from lossd_service.engine.kernels.compiling import loop
 from lossd_service.engine.report.records import Records
 from lossd_service.engine.report.tally import Tally
 
 _CELLS = 1 << 22  # shared between the classes, within these limits:
 _FEWEST_BINS, _MOST_BINS = 64, 1 << 16
 _HALF_RANGE = 8.0  # half of the bins lie within this of a uniform guess's log-odds
+_VECTOR = numba.types.Array(numba.float64, 1, "A", readonly=True)
 
 
 class Histograms:
@@ -88,14 +91,17 @@ class Histograms:
     def _table(self) -> Array:
         if self._negatives is None:
             self._negatives = np.zeros(self._class_count * self._bins)
+        table = self._negatives.reshape(-1, self._bins)
         for bins, labels, weights in self._waiting:
-            # A class at a time, so that the part of the table in use stays in the cache.
-            cells = np.add(
-                bins.T, np.arange(0, self._negatives.size, self._bins)[:, None], order="C"
-            )
-            amounts = np.empty(cells.shape)
-            amounts[:] = 1 if weights is None else weights
-            amounts[labels, np.arange(len(labels))] = 0
-            np.add.at(self._negatives, cells.ravel(), amounts.ravel())
+            _add_negatives(table, bins, labels, np.ones(len(bins)) if weights is None else weights)
         self._waiting, self._waiting_cells = [], 0
         return self._negatives
+
+
+@loop(numba.float64[:, ::1], numba.uint16[:, :], _VECTOR.copy(numba.int64), _VECTOR)
+def _add_negatives(table: Array, bins: Array, labels: Array, weights: Array) -> None:
+    """A class at a time, so that the part of the table in use stays in the cache."""
+    for column in range(len(table)):
+        for row in range(len(bins)):
+            if labels[row] != column:
+                table[column, bins[row, column]] += weights[row]
