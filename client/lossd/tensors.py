@@ -91,7 +91,8 @@ class HostTensor(Tensor):
 
     def _rows(self, start: int, stop: int) -> Array:
         parts: list[Array] = list(_cover(self._array, start, stop))
-        if self._usable and len(parts) == 1 and parts[0].ndim == 2:
+        # An axis of length 1 may have any stride, which numpy overlooks and torch refuses.
+        if self._usable and len(parts) == 1 and parts[0].ndim == 2 and 1 not in parts[0].shape:
             return parts[0]
         width, classes_apart = self.shape[-1], self._array.strides[-1] != self.dtype.itemsize
         rows = np.empty(((stop - start) // width, width), self.dtype, "F" if classes_apart else "C")

@@ -338,6 +338,22 @@ def test_unchecked_probabilities_are_divided_by_their_sum(engine, dtype):
     np.testing.assert_allclose(found.losses, [math.log(4), math.log(2)], rtol=1e-10)
 
 
+def test_a_negative_probability_outside_the_labels_group(engine, name):
+    engine.client.similarities.from_groups(name, np.arange(2050) // 2, similarity=0.5)
+    probs = torch.zeros(1, 2050)
+    probs[0, :4] = torch.tensor([1, 2, -1, 6])
+    found = engine.score(probs=probs, labels=[0], similarity=name, check_input=False)
+    assert found.loss == pytest.approx(math.log(4), rel=1e-10)
+
+
+@pytest.mark.parametrize("rows", [1, 4, 5])
+def test_rows_and_classes_in_reverse(engine, block_rows, rows):
+    block_rows(4)
+    logits, labels = np.random.default_rng(rows).normal(size=(rows, 20)), np.arange(rows)
+    for view in (logits[::-1], logits[:, ::-1], logits[::-1, ::-1]):
+        engine.check(logits=torch.tensor(view.copy()), labels=labels, sent={"logits": view})
+
+
 @every_dtype
 @pytest.mark.parametrize("classes", [2, 16, 33])
 def test_log_softmax(engine, block_rows, dtype, classes):

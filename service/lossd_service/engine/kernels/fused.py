@@ -105,10 +105,9 @@ def _read(
     elif spread is not None:
         found["spread_loss"] = log_sum * row_sums(spread) - sums[loops.WEIGHED]
         unsure = ~np.isfinite(sums[loops.WEIGHED])  # perhaps only a masked class of weight 0
-    elif question.allow_negative:
-        unsure = np.isnan(log_sum)
-    if unsure is not None and question.survey and question.allow_negative:
-        unsure |= np.abs(log_sum) > _LARGEST_SQUARED_LOG
+    if question.allow_negative:  # a negative term has made its sum NaN
+        wild = ~(np.abs(log_sum) <= (_LARGEST_SQUARED_LOG if question.survey else np.inf))
+        unsure = wild if unsure is None else unsure | wild
     return Rows(peak, log_sum, true_score, **found), unsure
 
 

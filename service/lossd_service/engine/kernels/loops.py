@@ -86,6 +86,7 @@ def sum_rows(
     table: Array,
     table_rows: Array,
 ) -> None:
+    """Fills `sums`. What `weigh` names is multiplied by row `table_rows[row]` of the table."""
     weighing = weigh, table, table_rows
     for row in range(len(labels)):
         if labels[row] != IGNORED:
@@ -197,7 +198,10 @@ def weigh_along_chain(
     near: Array,
     alike: Array,
 ) -> None:
-    """Adds WEIGHED to `sums`, reading only the classes that are at all like the label."""
+    """Adds WEIGHED to `sums`, reading only the classes that are at all like the label.
+
+    Their scores are first gathered in `near`, and their similarities in `alike`.
+    """
     for row in range(len(labels)):
         label = labels[row]
         if label == IGNORED:
