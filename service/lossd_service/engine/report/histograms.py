@@ -11,8 +11,8 @@ import numba
 import numpy as np
 
 from lossd.tensors import Array
-from lossd_service.engine.report.arrays import prefixed, under
 from lossd_service.engine.kernels.compiling import loop
+from lossd_service.engine.report.arrays import prefixed, under
 from lossd_service.engine.report.records import Records
 from lossd_service.engine.report.tally import Tally
 
