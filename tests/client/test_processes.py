@@ -62,6 +62,32 @@ def test_a_forked_child_is_refused_the_embedded_client_and_leaves_its_store_alon
     assert after == "w@1 True"
 
 
+REOPENED = """
+import os, sys
+from lossd import Unavailable
+from lossd_service import embedded
+
+def in_a_child():
+    if not os.fork():
+        try:
+            print(embedded(sys.argv[1]).weights.put("w", [1, 2]).ref, flush=True)
+        except Unavailable as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+
+with embedded(sys.argv[1]):
+    in_a_child()
+in_a_child()
+"""
+
+
+def test_a_forked_child_may_open_a_store_only_if_its_parent_had_closed_it(tmp_path):
+    while_open, once_closed = output_of(REOPENED, str(tmp_path)).splitlines()
+    assert "was open when this process was forked" in while_open
+    assert once_closed == "w@1"
+
+
 @pytest.mark.parametrize("door", ["url", "grpc_url"])
 def test_a_run_can_be_pickled(server, door, name):
     with Client(getattr(server, door), timeout=None) as client:

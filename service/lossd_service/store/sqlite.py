@@ -1,5 +1,6 @@
 """The store as a file in the data directory, which the processes of one machine can share."""
 
+import os
 import sqlite3
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,8 @@ _PRAGMAS = (
     "secure_delete = FAST",  # ON, which some builds have, needs disk for all that is deleted
 )
 
+_connected: dict[sqlite3.Connection, tuple[Path, int]] = {}  # each one's file and process
+
 
 class Sqlite(Driver):
     begin_reading = "BEGIN"
@@ -28,6 +31,13 @@ class Sqlite(Driver):
         self.place = str(data_dir)
         self._file = data_dir / "lossd.db"
         self._inode: int | None = None
+        here = self._file.resolve(), os.getpid()
+        # SQLite would take the parent's locks for this process's own, and writes could be lost.
+        if any(file == here[0] and pid != here[1] for file, pid in list(_connected.values())):
+            raise Unavailable(
+                f"The store in {data_dir} was open when this process was forked. Close it before "
+                "the fork, start workers with spawn, or let them call a server."
+            )
         self.shares = {Use.WRITING: 1}  # SQLite's own wait is a poll, and not a fair one
         self.wait_seconds = None
         self.engine = sa.create_engine(
@@ -36,6 +46,8 @@ class Sqlite(Driver):
             poolclass=sa.NullPool,
         )
         sa.event.listen(self.engine, "connect", _configure)
+        sa.event.listen(self.engine, "connect", lambda raw, _: _connected.update({raw: here}))
+        sa.event.listen(self.engine, "close", lambda raw, _: _connected.pop(raw, None))
 
     def lock(self, connection: sa.Connection, name: str) -> None:
         """A write has the whole file to itself."""
