@@ -73,14 +73,15 @@ def test_signing_in_leads_only_to_this_site(visitor, wanted, reached):
     assert answer.headers["location"] == reached
 
 
-def test_a_pass_ends_in_time_and_with_either_token(monkeypatch):
+def test_a_pass_ends_in_time_and_with_its_own_token(monkeypatch):
     def access(**tokens):
         return Access(Settings.parse({"token": "a", "read_token": "b", **tokens}))
 
-    issued = access().issue_pass()
+    issued = access().issue_pass("b")
     assert access().honours(issued)
     assert not any(map(access().honours, ["", ".", "é", f"9{issued}", issued[:-1]]))
-    assert not access(token="c").honours(issued)
+    assert access(token="c").honours(issued)  # so it says nothing of the full token
+    assert not access(token="c").honours(access().issue_pass("a"))
     assert not access(read_token="c").honours(issued)
     later = time.time() + PASS_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)

@@ -55,7 +55,7 @@ async def sign_in(gate: Gate, request: Request) -> Response:
         access.check_token(f"Bearer {token}", writes=False)
     except Unauthorized:
         return page(request, "sign_in.html", 401, wanted=wanted, refused=True)
-    return _with_cookie(request, onward, access.issue_pass(), PASS_SECONDS)
+    return _with_cookie(request, onward, access.issue_pass(token), PASS_SECONDS)
 
 
 async def sign_out(request: Request) -> Response:

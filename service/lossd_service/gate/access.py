@@ -42,14 +42,18 @@ class Access:
     def needs_token(self) -> bool:
         return self._full is not None
 
-    def issue_pass(self) -> str:
-        """Says that a token was shown, but is none. It ends in time, or when a token changes."""
-        return self._signed(str(int(time.time()) + PASS_SECONDS))
+    def issue_pass(self, token: str) -> str:
+        """Says that this token was shown, but is none. It ends in time, or when the token changes.
+
+        Only that token signs it, or a reader could test guesses at the full token against it.
+        """
+        return _signed(str(int(time.time()) + PASS_SECONDS), _digest(token.strip()))
 
     def honours(self, offered: str) -> bool:
         end = offered.partition(".")[0]
-        genuine = hmac.compare_digest(_digest(offered), _digest(self._signed(end)))
-        return self.needs_token and genuine and time.time() < int(end)
+        signed = [_signed(end, key) for key in (self._full, self._read_only) if key]
+        genuine = any(hmac.compare_digest(_digest(offered), _digest(each)) for each in signed)
+        return genuine and end.isdecimal() and len(end) < 20 and time.time() < int(end)
 
     def check_token(self, authorization: str | None, writes: bool) -> None:
         """`authorization` is the value of the header, or of the gRPC metadata, of that name."""
@@ -80,9 +84,9 @@ class Access:
             if not site or (site != host.lower() and _host_name(site) not in self._hosts):
                 raise Forbidden(f"Pages from {brief(origin)} may not call this server.")
 
-    def _signed(self, end: str) -> str:
-        key = (self._full or b"") + self._read_only
-        return f"{end}.{hmac.digest(key, _digest(end), 'sha256').hex()}"
+
+def _signed(end: str, key: bytes) -> str:
+    return f"{end}.{hmac.digest(key, _digest(end), 'sha256').hex()}"
 
 
 @lru_cache(64)
