@@ -20,7 +20,7 @@ run: $(RUNTIME) ## start the service; ARGS="--port 9000" passes options
 	$(PYTHON) -m lossd_service serve $(ARGS)
 
 test: $(TOOLS) ## run the tests; ARGS goes to pytest
-	$(PYTHON) -m pytest $(ARGS)
+	$(PYTHON) -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(TOOLS) ## check style, types and the direction of imports
 	$(PYTHON) -m ruff format --check .
