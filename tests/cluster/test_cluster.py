@@ -9,6 +9,7 @@ import time
 import zipfile
 from pathlib import Path
 
+import distributed
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -19,6 +20,7 @@ from scipy.special import softmax
 from lossd import Client, Conflict, InvalidInput, NotFound
 from lossd_service.cli import main
 from lossd_service.cluster import evaluate_files
+from lossd_service.cluster.session import Session
 from tests.clusters import local_cluster
 from tests.predictions import predictions
 from tests.report_oracle import assert_same
@@ -330,3 +332,17 @@ def test_a_worker_is_killed_mid_job(dask, remote, tmp_path, name, into_run):
     found = evaluate_files(path, dask, client=remote, run=run, progress=kill, **SMALL, **options)
     assert_same_run(found, remote.evaluate_file(path, **options))
     assert victim not in dask.run(os.getpid).values()
+
+
+def test_ending_a_job_leaves_the_callers_own_tasks_alone(dask):
+    """Cancelling a task whose dependent has no future would make the scheduler drop the client."""
+    gate = distributed.Event(client=dask)
+    own = dask.submit(gate.wait, 30)
+    with Session(dask) as session:
+        first = session.submit("score", "a shard", own)
+        last = session.submit("report", "the report", session.submit("merge", "a merge", first))
+        dask.submit(int, pure=False).result()  # the scheduler has heard of all that
+    dask.submit(int, pure=False).result()
+    assert last.key not in dask.cluster.scheduler.tasks
+    gate.set()
+    assert own.result()

@@ -101,9 +101,10 @@ class Session:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        # Not `cancel`, on which the scheduler fails if a task's dependent has no future any more.
+        for future in list(self._futures):
+            future.release()
         # A lost worker or scheduler has dropped these already.
-        with suppress(Exception):
-            self.dask.cancel(list(self._futures))
         for name in self._parcels:
             with suppress(Exception):
                 self.dask.unregister_worker_plugin(name)
