@@ -59,4 +59,5 @@ def test_generated_requests_meet_no_server_error_and_no_mismatch(tmp_path):
         command += ["--checks", ",".join(CHECKS), "--phases", "examples,fuzzing", "--seed", "1"]
         command += ["--max-examples", os.environ.get("SCHEMATHESIS_EXAMPLES", "10")]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
+    print(result.stdout, result.stderr)
+    assert result.returncode == 0

@@ -79,3 +79,13 @@ def test_other_calls_are_answered_in_the_middle_of_an_upload(server, http):
 def test_endless_headers_are_cut_off(server):
     with connection(server) as sock, pytest.raises(ConnectionError):
         sock.sendall(b"GET /healthz HTTP/1.1\r\nX-Padding: " + b"a" * 50_000_000)
+
+
+@pytest.mark.parametrize(
+    "line", [b"hello there", b"GET /?" + b"a" * 70_000 + b" HTTP/1.1"], ids=len
+)
+def test_a_request_that_cannot_be_parsed_gets_a_problem_document(server, line):
+    with connection(server) as sock:
+        sock.sendall(line + b"\r\nHost: localhost\r\n\r\n")
+        status, problem = response_on(sock)
+    assert (status, problem["code"]) == (400, "invalid_input")

@@ -13,9 +13,11 @@ from pathlib import Path
 
 import atheris
 
+# numba cannot compile instrumented code.
 COMPILED = [
-    f"lossd_service.engine.kernels.{path.stem}"
-    for path in Path().glob("service/*/engine/kernels/*.py")
+    ".".join(path.with_suffix("").parts[1:])
+    for path in Path("service").rglob("*.py")
+    if "numba" in path.read_text() or "@loop" in path.read_text()
 ]
 
 with atheris.instrument_imports(include=["lossd", "lossd_service"], exclude=COMPILED):

@@ -13,7 +13,9 @@ from functools import partial
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from lossd.errors import InvalidInput
 from lossd_service.errors import Disconnected, Stalled
+from lossd_service.http.problems import problem
 
 READ_INTO = "lossd.read_into"
 """An ASGI scope extension for large bodies of known length, for use once `receive` has been called.
@@ -74,6 +76,17 @@ class DirectBodyProtocol(HttpToolsProtocol):
             self._draining = self.loop.create_task(self._drain(sink))
         else:
             super().on_response_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        """As a problem document, like every other error."""
+        advice = (
+            "It is not HTTP/1.1, or its address or headers are too long; put lists in the body."
+        )
+        response = problem(InvalidInput(f"The request cannot be read. {advice}"), 400)
+        headers = [*response.raw_headers, (b"connection", b"close")]
+        lines = [b"HTTP/1.1 400 Bad Request", *map(b": ".join, headers), b"", response.body]
+        self.transport.write(b"\r\n".join(lines))
+        self.transport.close()
 
     def pause_writing(self) -> None:
         super().pause_writing()
