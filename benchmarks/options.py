@@ -105,7 +105,7 @@ def _labels_and_options(values: int) -> Iterator[Case]:
 def _similarities(client: lossd.Client, values: int) -> Iterator[Case]:
     for count in (1021, 128_256):
         logits, labels = _predictions(values, count)
-        every, vectors = torch.arange(count), F.normalize(torch.randn(count, 32))
+        every = torch.arange(count)
         edges = [("root", f"g{group}") for group in range(count // 10 + 1)]
         edges += [(f"g{leaf // 10}", str(leaf)) for leaf in range(count)]
         groups = every // 10
@@ -121,13 +121,15 @@ def _similarities(client: lossd.Client, values: int) -> Iterator[Case]:
             ),
             "groups": (store.from_groups(f"groups{count}", groups), grouped),
             "tree": (store.from_tree(f"tree{count}", edges), grouped),
-            "embeddings": (
-                store.from_embeddings(f"embeddings{count}", vectors),
-                lambda y, vectors=vectors: (vectors[y] @ vectors.T).clamp(min=0),
-            ),
         }
+        for length in (32, 384):
+            vectors = F.normalize(torch.randn(count, length))
+            kinds[f"embeddings of {length}"] = (
+                store.from_embeddings(f"embeddings{count}x{length}", vectors),
+                lambda y, vectors=vectors: (vectors[y] @ vectors.T).clamp(min=0),
+            )
         # With few classes every kind is held as a table, so the strongest peer stands for all.
-        for kind in kinds if count > 2048 else ["embeddings"]:
+        for kind in kinds if count > 2048 else ["embeddings of 32"]:
             entry, rows = kinds[kind]
             arguments = {"logits": logits, "labels": labels, "similarity": entry.name}
             yield f"{kind}, {count:,} classes", arguments, partial(_simloss, logits, labels, rows)

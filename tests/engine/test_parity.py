@@ -151,6 +151,17 @@ def test_similarities_on_both_sides_of_the_table_limit(engine, name, kind, class
     engine.check(logits=logits, labels=labels, log_matrix=log_matrix, sent=sent)
 
 
+@pytest.mark.parametrize("rows", [4, 5, 6, 11])
+def test_embeddings_too_many_for_a_table_are_read_in_bulk(engine, name, monkeypatch, rows):
+    monkeypatch.setattr(blocks, "_BULK_BLOCK_ELEMENTS", 5 * 2049)
+    rng = np.random.default_rng(rows)
+    logits = random_scores(rng, (rows, 2049), "logits", torch.float32)
+    labels = torch.tensor([-100, *rng.integers(0, 2049, rows - 1)])
+    names, log_matrix = register(engine, rng, name, "from_embeddings", logits)
+    sent = {"similarity": name, "classes": names}
+    engine.check(logits=logits, labels=labels, log_matrix=log_matrix, sent=sent)
+
+
 @every_dtype
 def test_every_column_of_every_width_is_read(engine, dtype):
     for classes in range(2, 50):

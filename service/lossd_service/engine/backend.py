@@ -51,8 +51,13 @@ class Backend:
         self._pool = ThreadPoolExecutor(self._threads, "lossd-kernel")
         keep_freed_memory()
 
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Results in order, with only a few items in hand at once. The first error wins."""
+    def map(
+        self, work: Callable[[T], R], items: Iterable[T], *, in_turn: bool = False
+    ) -> Iterator[R]:
+        """Results in order, with only a few items in hand at once. The first error wins.
+
+        `in_turn` takes one item at a time, for work that has threads of its own.
+        """
 
         def run(item: T) -> R:
             # Infinities are results here, and broken rows are refused by name.
@@ -60,9 +65,9 @@ class Backend:
                 return work(item)
 
         items = iter(items)
-        opening = list(islice(items, 2))
+        opening = [] if in_turn else list(islice(items, 2))
         if len(opening) < 2:
-            yield from map(run, opening)
+            yield from map(run, chain(opening, items))
             return
         items = chain(opening, items)
         del opening

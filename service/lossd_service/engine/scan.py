@@ -115,7 +115,10 @@ def scan(
         scanned = Scanned(span, rows, targets, losses, totals, both if survey else None, swept)
         return digest(scanned), totals.count
 
-    for result, counted in backend.map(work, blocks_of(scores, layout)):
+    used = [question.similarity, *(job.sweep.stack.members if job.sweep else ())]
+    in_bulk = any(similarity and similarity.in_bulk for similarity in used)
+    blocks = blocks_of(scores, layout, in_bulk=in_bulk)
+    for result, counted in backend.map(work, blocks, in_turn=in_bulk):
         doubt.rows += counted
         yield result
     if shared_doubt is None:

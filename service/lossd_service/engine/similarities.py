@@ -34,6 +34,7 @@ class Similarity(ABC):
     device: torch.device
     band: torch.Tensor | None = None  # 2C - 1 values, if row y is the C of them from C - 1 - y on
     chain: Chain | None = None
+    in_bulk = False  # `rows` takes every core, and costs about as much for one row as for twenty
 
     @abstractmethod
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
@@ -164,8 +165,9 @@ class Embeddings(Similarity):
         # Scaled first, so that the squares of huge or tiny entries stay in range.
         units = vectors / torch.linalg.vector_norm(vectors, math.inf, dim=1, keepdim=True)
         units /= torch.linalg.vector_norm(units, dim=1, keepdim=True)
-        self._units = units.T.contiguous().T  # a few rows times all is three times quicker so
+        self._units = units.T.contiguous().T  # a row or two times all is quicker so
         self._lower_bound = lower_bound
+        self.in_bulk = vectors.is_cpu
 
     def rows(self, labels: torch.Tensor) -> torch.Tensor:
         cosines = self._units[labels] @ self._units.T
@@ -206,7 +208,7 @@ class Rescaled(Similarity):
     """Another similarity, with a lower bound."""
 
     def __init__(self, source: Similarity, lower_bound: float) -> None:
-        self.size, self.device = source.size, source.device
+        self.size, self.device, self.in_bulk = source.size, source.device, source.in_bulk
         self._source = source
         self._lower_bound = lower_bound
         if chain := source.chain:
@@ -223,7 +225,7 @@ class Reordered(Similarity):
     """Another similarity, of which class `order[i]` is class i here."""
 
     def __init__(self, source: Similarity, order: Array) -> None:
-        self.size, self.device = source.size, source.device
+        self.size, self.device, self.in_bulk = source.size, source.device, source.in_bulk
         self._source = source
         self._order = torch.tensor(order, device=source.device)
         if chain := source.chain:
