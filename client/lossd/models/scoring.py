@@ -1,7 +1,7 @@
 """Scoring: what can be asked, and what comes back."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, ClassVar, Literal, Self, TypeAlias, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from pydantic import Field, model_validator
 
@@ -17,6 +17,7 @@ Int64: TypeAlias = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 
 MOST_SIMLOSSES = 32
 _AT_MOST = Field(max_length=MOST_SIMLOSSES)
+_EMPTY: Any = Field(default_factory=list)  # a plain [] would be deep-copied in every call
 
 
 class ScoreOptions(Options):
@@ -37,11 +38,11 @@ class ScoreOptions(Options):
     """The mean divides by the rows' weights. With none, `losses` holds every row's loss."""
     similarity: Reference | None = None
     """A stored similarity, as name or name@version."""
-    similarities: Annotated[list[Reference], _AT_MOST, Listed] = Field([])
+    similarities: Annotated[list[Reference], _AT_MOST, Listed] = _EMPTY
     """More stored similarities. Each gives a SimLoss in `simlosses`, and leaves `loss` alone."""
-    sweep_r: Annotated[list[Annotated[float, Field(ge=0, le=1)]], _AT_MOST, Listed] = Field([])
+    sweep_r: Annotated[list[Annotated[float, Field(ge=0, le=1)]], _AT_MOST, Listed] = _EMPTY
     """The same for each of these values, in place of the r of an ordinal `similarity`."""
-    sweep_lower_bound: Annotated[list[LowerBound], _AT_MOST, Listed] = Field([])
+    sweep_lower_bound: Annotated[list[LowerBound], _AT_MOST, Listed] = _EMPTY
     """The same for each of these values, in place of the lower_bound of `similarity`."""
     weights: Reference | None = None
     """Stored class weights, as name or name@version."""

@@ -134,9 +134,9 @@ class Loss:
         if self._kind == "nll":
             log_likelihood = rows.true_score
         elif self._kind == "simloss" and rows.log_mass is not None:
-            log_likelihood = np.minimum(rows.log_mass, 0)
+            log_likelihood = _at_most_zero(rows.log_mass)
         else:
-            log_likelihood = np.minimum(rows.log_prob, 0)
+            log_likelihood = _at_most_zero(rows.log_prob)
         if self._epsilon:
             log_likelihood = np.logaddexp(log_likelihood, math.log(self._epsilon))
         return 0.0 - log_likelihood  # negation would give -0.0
@@ -153,6 +153,11 @@ class Loss:
         if targets.counted is not None:
             fine |= ~targets.counted
         span.require("labels", fine, lambda i: f"class {labels[i]} {_NEVER_COUNTED}")
+
+
+def _at_most_zero(logs: Array) -> Array:
+    """Looking first is several times quicker, and it is rare that one has been rounded past 0."""
+    return logs if logs.max() <= 0 else np.minimum(logs, 0)
 
 
 def _times(losses: Array, weights: Array | np.float64 | None) -> Array:

@@ -177,13 +177,15 @@ def sum_columns(columns: Array, labels: Array, linear: bool, sums: Array, tile: 
             simd.store(tile, column, 0, x)
             top = simd.maximum(x, top)
         peak = simd.zeros_like(top) if linear else top
-        total = _terms(load(tile, 0, 0), peak, linear)
+        true_score = load(tile, 0, 0)
+        total = _terms(true_score, peak, linear)
         for column in range(1, classes):
-            total = total + _terms(load(tile, column, 0), peak, linear)
+            x = load(tile, column, 0)
+            total = total + _terms(x, peak, linear)
+            true_score = simd.where_equal(labels, row, count, column, x, true_score)
         simd.store(sums, PEAK, row, simd.as_float64(peak))
         simd.store(sums, TOTAL, row, total)
-        for lane in range(count):
-            sums[TRUE_SCORE, row + lane] = tile[max(labels[row + lane], 0), lane]
+        simd.store(sums, TRUE_SCORE, row, simd.as_float64(true_score))
 
 
 @_per_dtype(lambda bits: (_INDICES, _INDICES, _array("float64", 1), _room(bits), _OUTPUT))

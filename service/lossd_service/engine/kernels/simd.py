@@ -220,6 +220,18 @@ def _decode(builder: Any, dtype: Any, raw: Any) -> Any:
     return raw
 
 
+def _load_masked(builder: Any, element: Any, address: Any, wanted: Any) -> Any:
+    raw = ir.VectorType(element, WIDTH)
+    start = builder.bitcast(address, raw.as_pointer())
+    arguments = [start, _I32(1), wanted, ir.Constant(raw, None)]
+    function = cgutils.get_or_insert_function(
+        builder.module,
+        ir.FunctionType(raw, [argument.type for argument in arguments]),
+        f"llvm.masked.load.v{WIDTH}{element.intrinsic_name}.p0",
+    )
+    return builder.call(function, arguments)
+
+
 def _lanes_of(matrix: Any) -> Lanes:
     return Lanes(64 if matrix.dtype == types.float64 else 32)
 
@@ -242,21 +254,31 @@ def load_some(typing: Any, matrix: Any, row: Any, column: Any, count: Any, paddi
     lanes = _lanes_of(matrix)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        element = context.get_data_type(matrix.dtype)
-        raw = ir.VectorType(element, WIDTH)
-        address = builder.bitcast(_address(context, builder, signature, values), raw.as_pointer())
+        address = _address(context, builder, signature, values)
         wanted = _first_lanes(builder, values[3])
-        arguments = [address, _I32(1), wanted, ir.Constant(raw, None)]
-        function = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(raw, [argument.type for argument in arguments]),
-            f"llvm.masked.load.v{WIDTH}{element.intrinsic_name}.p0",
-        )
-        loaded = _decode(builder, matrix.dtype, builder.call(function, arguments))
+        raw = _load_masked(builder, context.get_data_type(matrix.dtype), address, wanted)
+        loaded = _decode(builder, matrix.dtype, raw)
         return builder.select(wanted, loaded, _splat(builder, values[4]))
 
     scalar = types.float64 if lanes.bits == 64 else types.float32
     return lanes(matrix, types.intp, types.intp, types.int32, scalar), emit
+
+
+@intrinsic
+def where_equal(
+    typing: Any, indices: Any, start: Any, count: Any, index: Any, x: Any, otherwise: Any
+) -> Any:
+    """`x` in each of the first `count` lanes for which indices[start + lane] is `index`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(indices)(context, builder, values[0]).data
+        wanted = _first_lanes(builder, values[2])
+        found = _load_masked(builder, _I64, builder.gep(data, [values[1]]), wanted)
+        narrow = builder.trunc(found, ir.VectorType(_I32, WIDTH))
+        equal = builder.icmp_signed("==", narrow, _splat(builder, values[3]))
+        return builder.select(builder.and_(equal, wanted), *values[4:])
+
+    return x(indices, types.intp, types.int32, types.int32, x, otherwise), emit
 
 
 @intrinsic

@@ -64,9 +64,9 @@ def run_call(
     options = job.call.options
     fields: dict[str, Any] = {} if run is None else dict(run.options)
     for name, field in EvaluateOptions.model_fields.items():
-        value = getattr(options, name)
+        value, off = getattr(options, name), field.get_default(call_default_factory=True)
         # An option that runs do not take is refused by name, unless it is off.
-        if name not in BatchOptions.model_fields and (name in fields or value != field.default):
+        if name not in BatchOptions.model_fields and (name in fields or value != off):
             fields[name] = value
     if run is not None and not fields["weights"]:
         fields["weights"] = run.weight_values
