@@ -1,6 +1,7 @@
 """The tests themselves, against scipy's and against how often they are wrong."""
 
-import io
+import tempfile
+from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
@@ -63,7 +64,12 @@ def side(predictions, weights=None, ids=True, chunk_rows=10**6):
 
 
 def compared(baseline, candidate, **options):
-    return compare(baseline, candidate, CompareOptions(**options), map, io.BytesIO)
+    with ExitStack() as files:
+
+        def scratch():
+            return files.enter_context(tempfile.TemporaryFile())
+
+        return compare(baseline, candidate, CompareOptions(**options), map, scratch)
 
 
 @pytest.mark.parametrize(

@@ -76,17 +76,25 @@ def partners(keys: Array, checks: Array, other_keys: Array, other_checks: Array)
     return found
 
 
-@loop(float64[:, ::1], _CODES, _VALUES, _VALUES)
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _plus(s: Any, x: float, y: float) -> Any:
+    return s[0] + 1, s[1] + x, s[2] + y, s[3] + x * x, s[4] + y * y, s[5] + x * y
+
+
+@loop(float64[:, ::1], _CODES, _VALUES, _VALUES, fastmath={"reassoc"})
 def add_plain_products(table: Array, groups: Array, x: Array, y: Array) -> None:
     """To each group's row: 1, x, y, xx, yy and xy."""
+    if len(table) == 1:  # summed in registers, or each row would wait for the one before
+        sums = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+        for row in range(len(groups)):
+            sums = _plus(sums, x[row], y[row])
+        for at in range(6):
+            table[0, at] += sums[at]
+        return
     for row in range(len(groups)):
-        group, a, b = groups[row], x[row], y[row]
-        table[group, 0] += 1
-        table[group, 1] += a
-        table[group, 2] += b
-        table[group, 3] += a * a
-        table[group, 4] += b * b
-        table[group, 5] += a * b
+        sums = _plus(table[groups[row]], x[row], y[row])
+        for at in range(6):
+            table[groups[row], at] = sums[at]
 
 
 @loop(float64[:, :, ::1], _CODES, _VALUES, _VALUES, _VALUES, _VALUES)

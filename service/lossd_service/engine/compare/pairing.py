@@ -1,11 +1,12 @@
 """Finding each of the baseline's rows among the candidate's, in bounded memory."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from io import BufferedIOBase
-from itertools import chain, groupby
+from itertools import chain, groupby, islice, zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 Scratch: TypeAlias = Callable[[], BufferedIOBase]  # an empty file, which its maker closes
 
 _ROWS_IN_A_PART = 1 << 17
+_PIECES_DEALT_AT_ONCE = 3
 _MOST_PARTS = 256  # so that a byte numbers them
 _KEYS = ("key", "check")
 
@@ -63,7 +65,12 @@ def by_id(
     yield from _in_step(cursors, same=_KEYS)
     if any(cursor.ahead for cursor in cursors):
         parts = min(rows // _ROWS_IN_A_PART + 1, _MOST_PARTS)
-        ours, theirs = (_Shelf(scratch(), parts, cursor.rest(), each) for cursor in cursors)
+        ours, theirs = _Shelf(scratch(), parts), _Shelf(scratch(), parts)
+        # By turns, since two files can be written at once and one cannot.
+        turns = zip_longest(*(_several(cursor.rest()) for cursor in cursors))
+        work = (pair for both in turns for pair in zip((ours, theirs), both, strict=True))
+        for shelf, dealt in each(_deal, ((shelf, some) for shelf, some in work if some)):
+            shelf.dealt.append(dealt)
         for part in range(parts):
             yield partial(_joined, ours, theirs, part)
 
@@ -89,36 +96,44 @@ class _Dealt(NamedTuple):
 class _Shelf:
     """One run's rows in a file, to be read a part at a time."""
 
-    def __init__(
-        self, file: BufferedIOBase, parts: int, pieces: Iterator[KeyedRows], each: Map
-    ) -> None:
+    def __init__(self, file: BufferedIOBase, parts: int) -> None:
         self._file, self._parts, self._lock = file, parts, threading.Lock()
-        self._dealt = list(each(self._deal, pieces))
+        self.dealt: list[_Dealt] = []  # in the order of the run's rows
 
-    def _deal(self, rows: KeyedRows) -> _Dealt:
+    def deal(self, rows: KeyedRows) -> _Dealt:
         part = loops.scatter(rows.columns["key"], self._parts)
         packed = rows.packed().take(part.astype(np.uint8).argsort(kind="stable"))
         ends = np.bincount(part, minlength=self._parts).cumsum() * packed.itemsize
         with self._lock:
             start = self._file.tell()
             self._file.write(packed.view(np.uint8).data)
+            self._file.flush()
         return _Dealt(packed.dtype, [start, *(start + ends).tolist()])
 
     def part(self, part: int) -> Array:
         """Packed."""
         found = []
-        for dtype, alike in groupby(self._dealt, lambda dealt: dealt.dtype):
+        for dtype, alike in groupby(self.dealt, lambda dealt: dealt.dtype):
             spans = [dealt.bounds[part : part + 2] for dealt in alike]
             data, end = np.empty(sum(stop - start for start, stop in spans), np.uint8), 0
             room = data.data
-            with self._lock:
-                for start, stop in spans:
-                    self._file.seek(start)
-                    end += self._file.readinto(room[end : end + stop - start])
+            for start, stop in spans:
+                end += os.preadv(self._file.fileno(), [room[end : end + stop - start]], start)
             found.append(data.view(dtype))
         if len(found) > 1:  # as when only some batches have weights
             return KeyedRows.joined(list(map(KeyedRows.unpacked, found))).packed()
         return found[0] if found else np.empty(0, [("key", np.uint64)])
+
+
+def _deal(work: tuple[_Shelf, list[KeyedRows]]) -> tuple[_Shelf, _Dealt]:
+    shelf, pieces = work
+    return shelf, shelf.deal(KeyedRows.joined(pieces))
+
+
+def _several(pieces: Iterator[KeyedRows]) -> Iterator[list[KeyedRows]]:
+    """Dealt together, so that a part is read back in fewer steps."""
+    while some := list(islice(pieces, _PIECES_DEALT_AT_ONCE)):
+        yield some
 
 
 def _joined(baseline: _Shelf, candidate: _Shelf, part: int) -> Piece:
