@@ -153,7 +153,7 @@ def test_similarities_on_both_sides_of_the_table_limit(engine, name, kind, class
 
 @pytest.mark.parametrize("rows", [4, 5, 6, 11])
 def test_embeddings_too_many_for_a_table_are_read_in_bulk(engine, name, monkeypatch, rows):
-    monkeypatch.setattr(blocks, "_BULK_BLOCK_ELEMENTS", 5 * 2049)
+    monkeypatch.setattr(blocks, "_LARGE_BLOCK_BYTES", 5 * 2049 * 4)
     rng = np.random.default_rng(rows)
     logits = random_scores(rng, (rows, 2049), "logits", torch.float32)
     labels = torch.tensor([-100, *rng.integers(0, 2049, rows - 1)])

@@ -10,6 +10,7 @@ import lossd_service
 from lossd import InvalidInput, NotFound, TooLarge
 from lossd.calls import make_call
 from lossd.models.evaluation import EvaluateOptions
+from lossd_service.engine import scores as blocks
 from lossd_service.engine import stacks
 from lossd_service.operations.evaluation import Evaluation
 from tests import oracle
@@ -177,3 +178,16 @@ def test_refusals(options, error, message):
 def test_a_run_refuses_what_needs_the_scores(embedded, name, option):
     with pytest.raises(InvalidInput, match="a run keeps no scores"):
         embedded.runs.create(name, **option)
+
+
+@pytest.mark.parametrize("rows", [4, 5, 31])
+def test_a_table_that_outgrows_the_cache_is_read_in_large_blocks(engine, monkeypatch, name, rows):  # noqa: F811
+    monkeypatch.setattr(stacks, "_CACHED_VALUES", 0)
+    monkeypatch.setattr(blocks, "_LARGE_BLOCK_BYTES", 4 * 17 * 4)
+    rng, names = np.random.default_rng(rows), [f"c{c}" for c in range(17)]
+    definition, log_matrix = oracle.random_similarity(rng, "from_matrix", names)
+    engine.client.similarities.from_matrix(name, **definition)
+    logits = torch.tensor(rng.normal(size=(rows, 17)), dtype=torch.float32)
+    arguments = {"logits": logits, "labels": rng.integers(17, size=rows)}
+    found = engine.client.score(**arguments, similarities=[name, name])
+    assert_each_matches(found, [log_matrix] * 2, narrow=True, **arguments)

@@ -62,7 +62,9 @@ class _Plan:
 class _InTask(Backend):
     """Dask gives a task one thread, and has others to fill the other cores."""
 
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map(
+        self, work: Callable[[T], R], items: Iterable[T], most_in_hand: int | None = None
+    ) -> Iterator[R]:
         return map(np.errstate(all="ignore")(work), items)
 
 

@@ -52,30 +52,27 @@ class Backend:
         keep_freed_memory()
 
     def map(
-        self, work: Callable[[T], R], items: Iterable[T], *, in_turn: bool = False
+        self, work: Callable[[T], R], items: Iterable[T], most_in_hand: int | None = None
     ) -> Iterator[R]:
-        """Results in order, with only a few items in hand at once. The first error wins.
-
-        `in_turn` takes one item at a time, for work that has threads of its own.
-        """
+        """Results in order, with only a few items in hand at once. The first error wins."""
 
         def run(item: T) -> R:
             # Infinities are results here, and broken rows are refused by name.
             with np.errstate(all="ignore"):
                 return work(item)
 
-        items = iter(items)
-        opening = [] if in_turn else list(islice(items, 2))
-        if len(opening) < 2:
-            yield from map(run, chain(opening, items))
-            return
-        items = chain(opening, items)
+        items, most = iter(items), most_in_hand or 2 * self._threads + 1
+        opening = list(islice(items, min(most, 2)))
+        alone, items = len(opening) < 2, chain(iter(opening), items)
         del opening
+        if alone:
+            yield from map(run, items)
+            return
         running: deque[Future[R]] = deque()
         try:
             for item in items:
                 running.append(self._pool.submit(run, item))
-                if len(running) > 2 * self._threads:
+                if len(running) >= most:
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()

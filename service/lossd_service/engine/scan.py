@@ -23,6 +23,8 @@ from lossd_service.engine.targets import TargetReader, Targets
 
 T = TypeVar("T")
 
+_LARGE_BLOCKS_IN_HAND = 5  # within the memory that a stream is admitted with
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -115,11 +117,18 @@ def scan(
         scanned = Scanned(span, rows, targets, losses, totals, both if survey else None, swept)
         return digest(scanned), totals.count
 
-    used = [question.similarity, *(job.sweep.stack.members if job.sweep else ())]
-    in_bulk = any(similarity and similarity.in_bulk for similarity in used)
-    blocks = blocks_of(scores, layout, in_bulk=in_bulk)
-    for result, counted in backend.map(work, blocks, in_turn=in_bulk):
+    in_hand = _large_blocks_in_hand(question.similarity, job.sweep)
+    blocks = blocks_of(scores, layout, large=in_hand is not None)
+    for result, counted in backend.map(work, blocks, in_hand):
         doubt.rows += counted
         yield result
     if shared_doubt is None:
         doubt.settle()
+
+
+def _large_blocks_in_hand(similarity: Similarity | None, sweep: Sweep | None) -> int | None:
+    """Blocks are larger, and fewer, where each one costs a reading of some large table."""
+    used = [similarity, *(sweep.stack.members if sweep else ())]
+    if any(each and each.in_bulk for each in used):
+        return 1
+    return _LARGE_BLOCKS_IN_HAND if sweep and sweep.stack.outgrows_cache else None

@@ -16,7 +16,7 @@ from lossd_service.engine.refusals import Span
 # Large enough that Python's share of a block is small, and small enough to stay in the cache.
 _BLOCK_BYTES = 4 << 20
 _DEVICE_BLOCK_ELEMENTS = 16 << 20  # for scores that are on the GPU already
-_BULK_BLOCK_ELEMENTS = 3 << 20  # as float64, still small enough for the allocator to recycle
+_LARGE_BLOCK_BYTES = 12 << 20  # twice this is still small enough for the allocator to recycle
 _BLOCK_ROWS = 65_536
 
 
@@ -34,10 +34,12 @@ class Block:
         return scores
 
 
-def blocks_of(scores: Tensor, layout: Layout, *, in_bulk: bool = False) -> Iterator[Block]:
+def blocks_of(scores: Tensor, layout: Layout, *, large: bool = False) -> Iterator[Block]:
     if layout.class_axis is not None:
         scores = scores.move_last(layout.class_axis)
-    elements = _BULK_BLOCK_ELEMENTS if in_bulk else _BLOCK_BYTES // max(scores.dtype.itemsize, 2)
+    elements = _BLOCK_BYTES // max(scores.dtype.itemsize, 2)
+    if large:
+        elements = _LARGE_BLOCK_BYTES // max(scores.dtype.itemsize, 4)
     if isinstance(scores, DeviceTensor):
         elements = _DEVICE_BLOCK_ELEMENTS
     count, width = math.prod(layout.rows), layout.width

@@ -11,6 +11,7 @@ from lossd.tensors import Array
 from lossd_service.engine.similarities import Rescaled, Similarity, bytes_held
 
 _MOST_VALUES = 1 << 26  # 256 MiB as float32
+_CACHED_VALUES = 1 << 21
 
 
 class Stack:
@@ -40,6 +41,11 @@ class Stack:
     def fits(self) -> bool:
         """Whether the table is small enough to be made."""
         return int(self._starts[-1]) <= _MOST_VALUES
+
+    @property
+    def outgrows_cache(self) -> bool:
+        """Whether a block fetches its labels' part of the table from memory."""
+        return self.fits and int(self._starts[-1]) > _CACHED_VALUES
 
     def table(self, dtype: np.dtype[Any]) -> Array:
         """On the CPU, of shape (1, M). Reading it is most of the cost, which float32 halves."""
