@@ -79,6 +79,7 @@ def scan(
     digest: Callable[[Scanned], T],
     survey: Survey | None = None,
     shared_doubt: Doubt | None = None,
+    most_rows: int | None = None,
 ) -> Iterator[T]:
     """`digest` of each block, in order. The request is only valid once the last one is through.
 
@@ -118,7 +119,7 @@ def scan(
         return digest(scanned), totals.count
 
     in_hand = _large_blocks_in_hand(question.similarity, job.sweep)
-    blocks = blocks_of(scores, layout, large=in_hand is not None)
+    blocks = blocks_of(scores, layout, large=in_hand is not None, most_rows=most_rows)
     for result, counted in backend.map(work, blocks, in_hand):
         doubt.rows += counted
         yield result

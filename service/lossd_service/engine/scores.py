@@ -34,7 +34,9 @@ class Block:
         return scores
 
 
-def blocks_of(scores: Tensor, layout: Layout, *, large: bool = False) -> Iterator[Block]:
+def blocks_of(
+    scores: Tensor, layout: Layout, *, large: bool = False, most_rows: int | None = None
+) -> Iterator[Block]:
     if layout.class_axis is not None:
         scores = scores.move_last(layout.class_axis)
     elements = _BLOCK_BYTES // max(scores.dtype.itemsize, 2)
@@ -43,7 +45,7 @@ def blocks_of(scores: Tensor, layout: Layout, *, large: bool = False) -> Iterato
     if isinstance(scores, DeviceTensor):
         elements = _DEVICE_BLOCK_ELEMENTS
     count, width = math.prod(layout.rows), layout.width
-    step = max(1, min(elements // width, _BLOCK_ROWS))
+    step = max(1, min(elements // width, _BLOCK_ROWS, most_rows or _BLOCK_ROWS))
     for start in range(0, count, step):
         span = Span(start, min(start + step, count), layout.rows)
         yield Block(span, width, scores.reserve(span.start * width, span.stop * width))

@@ -34,8 +34,9 @@ class Reading:
 
     def blocks(self, doubt: Doubt, grown: Grown) -> Iterator[Array]:
         """Each block's losses."""
-        survey = self._scheme.survey
-        for part, sample, losses in scan(self._backend, self._job, self._digest, survey, doubt):
+        most_rows = temperature.ROWS_AT_ONCE if self._scheme.options.temperature else None
+        parts = scan(self._backend, self._job, self._digest, self._scheme.survey, doubt, most_rows)
+        for part, sample, losses in parts:
             if self._summary is None:
                 self._summary = part
             else:

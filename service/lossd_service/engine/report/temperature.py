@@ -31,6 +31,7 @@ _NEGLIGIBLE = 1e-100  # terms stop here, so that their cubes are not subnormal, 
 _STEPS = np.linspace(0, 1, 4097)
 
 COLUMNS = 3 + 3 * len(_BETAS)
+ROWS_AT_ONCE = 8192  # their columns take 7 MB, however few the classes
 
 
 class NoOptimum(Exception):
@@ -56,6 +57,7 @@ def row_terms(logs: Array, labels: Array, soft: Array | None) -> Array:
     powers = np.multiply(logs, _UNIT)
     terms = np.empty((len(logs), COLUMNS))
     _fill_moments(logs, np.exp(powers, out=powers), terms)
+    np.log1p(terms[:, 3::3], out=terms[:, 3::3])
     if soft is not None:  # its sum is 1 only up to a tolerance
         terms[:, 1:] *= soft.sum(axis=1, dtype=np.float64, keepdims=True)
     terms[:, 0] = infinite = gap == math.inf
@@ -82,7 +84,7 @@ def _fill_moments(logs: Any, powers: Any, terms: Any) -> None:
                 b0, b1, b2 = b0 + b, b1 + b * x[c], b2 + b * (x[c] * x[c])
             for node, (others, first, second) in enumerate(((a0, a1, a2), (b0, b1, b2))):
                 at, scale = 3 + 6 * octave + 3 * node, 1 / (ties + others)
-                terms[row, at] = math.log1p(others / ties)
+                terms[row, at] = others / ties  # its log1p is quicker for all rows at once
                 terms[row, at + 1] = first * scale
                 terms[row, at + 2] = second * scale - (first * scale) ** 2
 
