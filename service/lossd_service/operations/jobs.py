@@ -75,6 +75,8 @@ def _class_count(layout: Layout, claims: dict[str, int]) -> int:
     if binary and layout.rows == (0,):  # an empty list has as many classes as anything else says
         count = next(iter(claims.values()), count)
     for subject, claimed in claims.items():
+        if claimed < 2:
+            raise InvalidInput(f"{subject} fewer than two classes, and even a binary task has two.")
         if claimed != count:
             found = "one column, which is a binary task" if binary else f"{count:,}"
             raise InvalidInput(f"{subject} {claimed:,} classes, but the scores have {found}.")
