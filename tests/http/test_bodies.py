@@ -211,11 +211,17 @@ def test_an_error_gives_the_row_and_never_the_tensor(http):
     assert (problem["code"], problem["row"]) == ("invalid_input", 1234)
 
 
+def test_a_repeated_name_in_the_query_is_a_list(http):
+    body = json.dumps({"logits": [[3, 2, 1, 0]] * 4, "labels": [*"abcd"]})
+    report = post(http, body, "/v1/evaluate", JSON, top_k=[2, 3], classes=[*"abcd"]).json()
+    assert [report["metrics"][f"top{k}_accuracy"] for k in (2, 3)] == [0.5, 0.75]
+
+
 def test_requests_that_miss_the_api(http):
     assert "Content-Type" in refusal(http.post("/v1/score", data={"a": "b"}), 415)["detail"]
     refusal(post(http, GOOD, headers=BINARY | {"content-encoding": "gzip"}), 415)
     assert "'reduction'" in refusal(post(http, GOOD, reducton="sum"))["detail"]
-    assert "twice" in refusal(post(http, GOOD, classes=["a", "b"]))["detail"]
+    assert "reduction" in refusal(post(http, GOOD, reduction=["sum", "none"]))["detail"]
     assert refusal(http.get("/v1/nothing"), 404)["code"] == "not_found"
     wrong_method = http.post("/v1/weights/w")
     refusal(wrong_method, 405)

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from lossd.api import Operation
 from lossd.api.files import EVALUATE_FILE
 from lossd.calls import Call
-from lossd.errors import InvalidInput, LossdError, brief
+from lossd.errors import LossdError
 from lossd.transports.http_format import option_from_text
 from lossd_service.gate import Visit
 from lossd_service.http.body import RequestBody
@@ -65,10 +65,9 @@ class Endpoint:
 
 
 def _query(request: Request) -> dict[str, Any]:
-    options: dict[str, Any] = {}
+    """A name that is repeated gives a list, which validation refuses where one value is due."""
+    texts: dict[str, list[str]] = {}
     if request.scope["query_string"]:
         for name, text in request.query_params.multi_items():
-            if name in options:
-                raise InvalidInput(f"The query gives {brief(name)} twice; write a list as JSON.")
-            options[name] = option_from_text(text)
-    return options
+            texts.setdefault(name, []).append(text)
+    return {name: each if each[1:] else option_from_text(each[0]) for name, each in texts.items()}
