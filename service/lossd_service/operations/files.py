@@ -21,9 +21,10 @@ from lossd_service.readers.files.settle import settle
 from lossd_service.readers.files.shard import Shard, open_shard
 from lossd_service.readers.files.source import Source
 from lossd_service.readers.files.stream import batches
-from lossd_service.readers.files.upload import sources_in
+from lossd_service.readers.files.upload import UNNAMED, sources_in
 
 _READER_BYTES = 64 << 20  # however small the upload, since it may be compressed
+_CURL_HINT = " With curl, send it by --data-binary, since -d drops its line breaks."
 
 
 class FileJob:
@@ -47,7 +48,8 @@ class FileJob:
         opened = ((pair, open_shard(*pair, call.options, context.settings)) for pair in sources)
         shards = ((pair, shard) for pair, shard in opened if shard.has_rows)
         if (first := next(shards, None)) is None:
-            raise InvalidInput(f"{sources[0][0].name} has no rows.")
+            name = sources[0][0].name
+            raise InvalidInput(f"{name} has no rows.{_CURL_HINT if name == UNNAMED else ''}")
         self._shards, self.first = chain([first], shards), first[1]
         self.call = _over(stated := self.first.stated, call)
         options = self.call.options

@@ -13,6 +13,7 @@ from lossd_service.readers.files.table import PIECE_BYTES, SAMPLE_ROWS, Piece, T
 from lossd_service.settings import Settings
 
 _BUFFER_BYTES = 64 << 10  # for each column; without one, a row group is read whole
+_HELD_BYTES_PER_COLUMN = 3 << 20  # by Arrow: the column's dictionary, and a page
 _MOST_PIECE_ROWS = 1 << 18
 
 
@@ -31,7 +32,8 @@ class ParquetTable(Table):
             settings.enforce("max_row_bytes", row_bytes, f"bytes in a row of {source.name}")
             total = sum(size for size, _ in sizes)
             settings.enforce("max_unpacked_bytes", total, f"bytes in {source.name}")
-            # Arrow itself holds a few MB for each column, so pieces are small unless rows are long.
+            source.reserve(max((_held_bytes(groups[at]) for at in self._groups), default=0))
+            # Arrow itself holds so much that pieces are small, unless rows are long.
             fitting = PIECE_BYTES // (row_bytes + 1) + 1
             self._piece_rows = min(max(fitting // 2, min(fitting, 1024)), _MOST_PIECE_ROWS)
             self._coded = _coded_text([groups[at] for at in self._groups])
@@ -89,6 +91,11 @@ def _unpacked_bytes(group: Any) -> int:
     """A run of equal values takes no room in the file, so they are counted too."""
     chunks = map(group.column, range(group.num_columns))
     return sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
+
+
+def _held_bytes(group: Any) -> int:
+    chunks = map(group.column, range(group.num_columns))
+    return sum(min(3 * chunk.total_uncompressed_size, _HELD_BYTES_PER_COLUMN) for chunk in chunks)
 
 
 def _leaves(batch: Any) -> Iterator[tuple[str, str, Cells]]:

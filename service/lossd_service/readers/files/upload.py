@@ -1,7 +1,9 @@
 """Files in a request: a plain upload as a call, and a call's bytes as sources."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, chain, count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +18,8 @@ from lossd_service.readers.spool import Spool
 
 T = TypeVar("T")
 
+UNNAMED = "The upload"
+
 
 def uploaded(
     body: ByteSource, length: int | None, query: Mapping[str, Any], spool: Spool
@@ -24,8 +28,8 @@ def uploaded(
     call = make_call(FileOptions, query)
 
     def pieces() -> Iterator[Array]:
-        while count := body.readinto((piece := borrow(BUFFER_BYTES)).data):
-            yield piece[:count]
+        while nbytes := body.readinto((piece := borrow(BUFFER_BYTES)).data):
+            yield piece[:nbytes]
 
     if length is None:
         data = spool.to_disk(pieces())
@@ -46,14 +50,29 @@ def sources_in(
         if sum(sizes) != data.size or len(names) not in (0, len(sizes)):
             raise InvalidInput(f"{field}_sizes must fit {field} and {field}name.")
         names = [_printable(name) for name in names] or [called] * len(sizes)
-        spans = zip(names, sizes, accumulate(sizes), strict=True)
-        return [Source.within(name, data, end - size, end, reserve) for name, size, end in spans]
+        spans = zip(names, sizes, accumulate(sizes), _in_turn(reserve), strict=False)
+        return [Source.within(name, data, end - size, end, own) for name, size, end, own in spans]
 
-    files = split("file", "The upload", options.filename, options.file_sizes)
+    files = split("file", UNNAMED, options.filename, options.file_sizes)
     if "labels_file" not in call.tensors:
         return paired(files, None)
     labels = split("labels_file", "The labels", options.labels_filename, options.labels_file_sizes)
     return paired(files, labels)
+
+
+def _in_turn(reserve: Callable[[int], None]) -> Iterator[Callable[[int], None]]:
+    """A `reserve` for each file. The first stays open, and the others take each other's room."""
+    taken: Counter[int] = Counter()
+    charged = 0
+
+    def of_file(number: int, nbytes: int) -> None:
+        nonlocal charged
+        taken[number] += nbytes
+        if taken[number] > charged:
+            reserve(taken[number] - charged)
+            charged = taken[number]
+
+    return chain([reserve], (partial(of_file, number) for number in count()))
 
 
 def paired(files: Sequence[T], labels: Sequence[T] | None) -> list[tuple[T, T | None]]:
