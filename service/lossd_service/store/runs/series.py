@@ -20,19 +20,12 @@ _OF_SERIES = (run_pieces.c.run_id == sa.bindparam("run")) & (
 _BACKWARDS = sa.select(_START, run_pieces.c.stop).where(_OF_SERIES).order_by(_START.desc())
 _LAST_SIZES = _BACKWARDS.add_columns(run_pieces.c.nbytes).limit(32)
 _COVERING = _BACKWARDS.add_columns(run_pieces.c.data).where(sa.bindparam("at") >= _START).limit(1)
-_FOLLOWING = (
-    sa.select(_START, run_pieces.c.stop, run_pieces.c.data)
-    .where(_OF_SERIES, sa.bindparam("at") <= _START, sa.bindparam("before") > _START)
-    .order_by(_START)
-    .limit(sa.bindparam("most", type_=sa.Integer))
-)
 _TAKE_FROM = (
     run_pieces.delete()
     .where(_OF_SERIES, sa.bindparam("at") <= _START)
     .returning(_START, run_pieces.c.data)
 )
 _INSERT = run_pieces.insert()
-_BYTES_AT_ONCE = 3 << 19
 
 
 def pack(arrays: Mapping[str, Array]) -> bytes:
@@ -102,16 +95,10 @@ class Series(ABC, Generic[T]):
         return Piece(start, stop, self._decode(unpack(data)))
 
     def pieces(self, start: int, stop: int) -> Iterator[Piece[T]]:
-        """Those that cover these positions, read as they are wanted: small ones a few at a time."""
-        if start >= stop:
-            return
-        yield (piece := self.covering(start))
-        wanted = self._key | {"before": stop, "most": max(_BYTES_AT_ONCE // self.most_bytes, 1)}
-        while piece.stop < stop:
-            found = self._connection.execute(_FOLLOWING, wanted | {"at": piece.stop}).all()
-            assert found
-            for first, last, data in found:
-                yield (piece := Piece(first, last, self._decode(unpack(data))))
+        """Those that cover these positions, each read only when it is wanted."""
+        while start < stop:
+            yield (piece := self.covering(start))
+            start = piece.stop
 
     def _absorbed_from(self, start: int, nbytes: int) -> int:
         if not start or 2 * nbytes > self.most_bytes or self._just_wrote > self.small_bytes:
