@@ -1,6 +1,7 @@
 """Several similarities in one call: each result is the oracle's for its own matrix."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -191,3 +192,22 @@ def test_a_table_that_outgrows_the_cache_is_read_in_large_blocks(engine, monkeyp
     arguments = {"logits": logits, "labels": rng.integers(17, size=rows)}
     found = engine.client.score(**arguments, similarities=[name, name])
     assert_each_matches(found, [log_matrix] * 2, narrow=True, **arguments)
+
+
+@pytest.mark.parametrize("more", [{"temperature": True}, {"auroc": True}], ids=str)
+def test_a_report_that_copies_its_blocks_keeps_them_small(monkeypatch, more):
+    monkeypatch.setattr(stacks, "_CACHED_VALUES", 0)
+    logits = np.random.default_rng(0).standard_normal((4000, 800), np.float32)
+    with lossd_service.embedded(device="cpu", threads=1) as client:
+        client.similarities.ordinal("near", 800, 0.5)
+
+        def peak(**options):
+            client.evaluate(logits[:2], [0, 1], **options)
+            tracemalloc.start()
+            try:
+                client.evaluate(logits, np.arange(4000) % 800, **options)
+                return tracemalloc.get_traced_memory()[1]
+            finally:
+                tracemalloc.stop()
+
+        assert peak(similarities=["near"], **more) < 1.3 * peak(**more)

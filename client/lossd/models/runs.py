@@ -34,7 +34,12 @@ def checked_batch_id(batch_id: Any) -> str:
 
 
 def _pairs(value: Any) -> Any:
-    """From a mapping or, as in a query string, from a JSON object or one key=value."""
+    """From a mapping or, as in a query string, from a JSON object or key=value, or several."""
+    if isinstance(value, list) and all(isinstance(text, str) for text in value):
+        pairs = [pair for text in value for pair in _pairs(text).items()]
+        if len(merged := dict(pairs)) < len(pairs):
+            raise ValueError("a key must not be repeated")
+        return merged
     if isinstance(value, str):
         key, equals, text = value.partition("=")
         if not (equals or value.startswith("{")):

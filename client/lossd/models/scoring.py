@@ -17,7 +17,8 @@ Int64: TypeAlias = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 
 MOST_SIMLOSSES = 32
 _AT_MOST = Field(max_length=MOST_SIMLOSSES)
-_EMPTY: Any = Field(default_factory=list)  # a plain [] would be deep-copied in every call
+# A plain [] would be deep-copied in every call.
+_EMPTY: Any = Field(default_factory=list, json_schema_extra={"default": []})
 
 
 class ScoreOptions(Options):

@@ -79,11 +79,12 @@ def scan(
     digest: Callable[[Scanned], T],
     survey: Survey | None = None,
     shared_doubt: Doubt | None = None,
-    most_rows: int | None = None,
+    bulky: bool = False,
 ) -> Iterator[T]:
     """`digest` of each block, in order. The request is only valid once the last one is through.
 
-    A caller that shares its doubt between scans settles it too.
+    A caller that shares its doubt between scans settles it too. A `bulky` digest takes many
+    times a block's memory, so its blocks are kept small.
     """
     call, options, layout = job.call, job.call.options, job.layout
     field, scores = call.scores()
@@ -118,8 +119,8 @@ def scan(
         scanned = Scanned(span, rows, targets, losses, totals, both if survey else None, swept)
         return digest(scanned), totals.count
 
-    in_hand = _large_blocks_in_hand(question.similarity, job.sweep)
-    blocks = blocks_of(scores, layout, large=in_hand is not None, most_rows=most_rows)
+    in_hand = None if bulky else _large_blocks_in_hand(question.similarity, job.sweep)
+    blocks = blocks_of(scores, layout, large=in_hand is not None, short=bulky)
     for result, counted in backend.map(work, blocks, in_hand):
         doubt.rows += counted
         yield result
@@ -129,7 +130,9 @@ def scan(
 
 def _large_blocks_in_hand(similarity: Similarity | None, sweep: Sweep | None) -> int | None:
     """Blocks are larger, and fewer, where each one costs a reading of some large table."""
-    used = [similarity, *(sweep.stack.members if sweep else ())]
+    used = [similarity]
+    if sweep:
+        used += [sweep.stack.source] if sweep.stack.fits else sweep.stack.members
     if any(each and each.in_bulk for each in used):
         return 1
     return _LARGE_BLOCKS_IN_HAND if sweep and sweep.stack.outgrows_cache else None

@@ -18,6 +18,7 @@ _BLOCK_BYTES = 4 << 20
 _DEVICE_BLOCK_ELEMENTS = 16 << 20  # for scores that are on the GPU already
 _LARGE_BLOCK_BYTES = 12 << 20  # twice this is still small enough for the allocator to recycle
 _BLOCK_ROWS = 65_536
+_SHORT_BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,7 @@ class Block:
 
 
 def blocks_of(
-    scores: Tensor, layout: Layout, *, large: bool = False, most_rows: int | None = None
+    scores: Tensor, layout: Layout, *, large: bool = False, short: bool = False
 ) -> Iterator[Block]:
     if layout.class_axis is not None:
         scores = scores.move_last(layout.class_axis)
@@ -45,7 +46,7 @@ def blocks_of(
     if isinstance(scores, DeviceTensor):
         elements = _DEVICE_BLOCK_ELEMENTS
     count, width = math.prod(layout.rows), layout.width
-    step = max(1, min(elements // width, _BLOCK_ROWS, most_rows or _BLOCK_ROWS))
+    step = max(1, min(elements // width, _BLOCK_ROWS, _SHORT_BLOCK_ROWS if short else count))
     for start in range(0, count, step):
         span = Span(start, min(start + step, count), layout.rows)
         yield Block(span, width, scores.reserve(span.start * width, span.stop * width))

@@ -1,13 +1,14 @@
 """`compare`, of two stored runs."""
 
 from contextlib import ExitStack
+from functools import partial
 from io import BufferedIOBase
 
 from lossd.api import comparison as api
 from lossd.calls import Call
 from lossd.errors import InvalidInput
 from lossd.models.comparison import CompareOptions, Comparison
-from lossd_service.engine.compare.comparison import compare, memory_needed
+from lossd_service.engine.compare.comparison import PIECES_IN_HAND, compare, memory_needed
 from lossd_service.engine.compare.sides import Matrix, Side
 from lossd_service.operations.context import Context, handles
 from lossd_service.operations.runs.views import RunView, viewing
@@ -22,7 +23,8 @@ def compare_runs(context: Context, call: Call[CompareOptions]) -> Comparison:
 
         baseline, candidate = (_side(context, view) for view in views)
         context.reserve(sum(map(memory_needed, (baseline, candidate))))
-        return compare(baseline, candidate, call.options, context.backend.map, scratch)
+        each = partial(context.backend.map, most_in_hand=PIECES_IN_HAND)
+        return compare(baseline, candidate, call.options, each, scratch)
 
 
 def _side(context: Context, view: RunView) -> Side:

@@ -111,6 +111,10 @@ def test_pages_over_plain_http(http, name):
     last = http.get("/v1/runs", params={"tags": f"job={name}", "after": first["next"]}).json()
     assert [run["name"][-1] for run in first["items"] + last["items"]] == [*"012"]
     assert last["next"] is None
+    http.put(f"/v1/runs/{name}-3", json={"tags": {"job": name, "n": 3}})
+    [both] = http.get("/v1/runs", params={"tags": [f"job={name}", "n=3"]}).json()["items"]
+    assert both["name"] == f"{name}-3"
+    assert "repeated" in http.get("/v1/runs", params={"tags": ["n=2", "n=3"]}).text
     batches = f"/v1/runs/{name}-0/batches"
     assert http.get(f"{batches}?limit=2").json() == {"batch_ids": ["0", "1"], "next": "1"}
     assert http.get(f"{batches}?after=1").json() == {"batch_ids": ["2"], "next": None}

@@ -11,6 +11,7 @@ from lossd_service.engine.compare.regressions import regressions
 from lossd_service.engine.compare.sides import Common, Side
 from lossd_service.engine.compare.sums import CLASSES
 
+PIECES_IN_HAND = 5  # the most that `memory_needed` allows for
 _ROWS_IN_HAND, _BYTES_PER_ROW_IN_HAND = 1 << 19, 240
 _BYTES_PER_CELL = 48
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from io import BufferedIOBase
-from itertools import chain, groupby, islice, zip_longest
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,7 +19,7 @@ Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 Scratch: TypeAlias = Callable[[], BufferedIOBase]  # an empty file, which its maker closes
 
 _ROWS_IN_A_PART = 1 << 17
-_PIECES_DEALT_AT_ONCE = 3
+_PIECES_DEALT_AT_ONCE = 3  # so that a part is read back in fewer steps
 _MOST_PARTS = 256  # so that a byte numbers them
 _KEYS = ("key", "check")
 
@@ -66,10 +66,8 @@ def by_id(
     if any(cursor.ahead for cursor in cursors):
         parts = min(rows // _ROWS_IN_A_PART + 1, _MOST_PARTS)
         ours, theirs = _Shelf(scratch(), parts), _Shelf(scratch(), parts)
-        # By turns, since two files can be written at once and one cannot.
-        turns = zip_longest(*(_several(cursor.rest()) for cursor in cursors))
-        work = (pair for both in turns for pair in zip((ours, theirs), both, strict=True))
-        for shelf, dealt in each(_deal, ((shelf, some) for shelf, some in work if some)):
+        left = {ours: cursors[0].rest(), theirs: cursors[1].rest()}
+        for shelf, dealt in each(_deal, _by_turns(left)):
             shelf.dealt.append(dealt)
         for part in range(parts):
             yield partial(_joined, ours, theirs, part)
@@ -130,10 +128,14 @@ def _deal(work: tuple[_Shelf, list[KeyedRows]]) -> tuple[_Shelf, _Dealt]:
     return shelf, shelf.deal(KeyedRows.joined(pieces))
 
 
-def _several(pieces: Iterator[KeyedRows]) -> Iterator[list[KeyedRows]]:
-    """Dealt together, so that a part is read back in fewer steps."""
-    while some := list(islice(pieces, _PIECES_DEALT_AT_ONCE)):
-        yield some
+def _by_turns(left: dict[_Shelf, Iterator[KeyedRows]]) -> Iterator[tuple[_Shelf, list[KeyedRows]]]:
+    """Two files can be written at once, and one cannot."""
+    while left:
+        for shelf, pieces in list(left.items()):
+            if some := list(islice(pieces, _PIECES_DEALT_AT_ONCE)):
+                yield shelf, some
+            else:
+                del left[shelf]
 
 
 def _joined(baseline: _Shelf, candidate: _Shelf, part: int) -> Piece:

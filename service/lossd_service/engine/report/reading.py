@@ -25,6 +25,7 @@ class Reading:
         self._first_row = first_row
         self._recorder = Recorder(backend, job, first_row)
         self._tags = Tags(job.call, job.layout)
+        self._bins_scores = scheme.options.auroc and scheme.class_count != 2
         self._summary: Summary | None = None
 
     @property
@@ -34,8 +35,8 @@ class Reading:
 
     def blocks(self, doubt: Doubt, grown: Grown) -> Iterator[Array]:
         """Each block's losses."""
-        most_rows = temperature.ROWS_AT_ONCE if self._scheme.options.temperature else None
-        parts = scan(self._backend, self._job, self._digest, self._scheme.survey, doubt, most_rows)
+        bulky = self._scheme.options.temperature or self._bins_scores
+        parts = scan(self._backend, self._job, self._digest, self._scheme.survey, doubt, bulky)
         for part, sample, losses in parts:
             if self._summary is None:
                 self._summary = part
@@ -72,7 +73,7 @@ class Reading:
         return Extras([losses[kept] for losses, _ in block.swept], tempered)
 
     def _histograms(self, block: Scanned, records: Records) -> Histograms | None:
-        if not self._scheme.options.auroc or self._scheme.class_count == 2:
+        if not self._bins_scores:
             return None
         log_probs = self._recorder.log_scores(block)
         log_probs -= block.rows.peak[:, None]

@@ -31,7 +31,6 @@ _NEGLIGIBLE = 1e-100  # terms stop here, so that their cubes are not subnormal, 
 _STEPS = np.linspace(0, 1, 4097)
 
 COLUMNS = 3 + 3 * len(_BETAS)
-ROWS_AT_ONCE = 8192  # their columns take 7 MB, however few the classes
 
 
 class NoOptimum(Exception):
