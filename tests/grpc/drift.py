@@ -80,6 +80,8 @@ def _in_fields(where, expected, fields, seen, is_request):
 
 
 def _members(annotation):
+    if hasattr(alias := get_origin(annotation), "__value__"):  # as NDArray is, from numpy 2.5 on
+        return _members(alias.__value__)
     if get_origin(annotation) is Annotated:
         return _members(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):

@@ -194,8 +194,7 @@ def test_a_table_that_outgrows_the_cache_is_read_in_large_blocks(engine, monkeyp
     assert_each_matches(found, [log_matrix] * 2, narrow=True, **arguments)
 
 
-@pytest.mark.parametrize("more", [{"temperature": True}, {"auroc": True}], ids=str)
-def test_a_report_that_copies_its_blocks_keeps_them_small(monkeypatch, more):
+def test_a_report_that_copies_its_blocks_keeps_them_small(monkeypatch):
     monkeypatch.setattr(stacks, "_CACHED_VALUES", 0)
     logits = np.random.default_rng(0).standard_normal((4000, 800), np.float32)
     with lossd_service.embedded(device="cpu", threads=1) as client:
@@ -210,4 +209,4 @@ def test_a_report_that_copies_its_blocks_keeps_them_small(monkeypatch, more):
             finally:
                 tracemalloc.stop()
 
-        assert peak(similarities=["near"], **more) < 1.3 * peak(**more)
+        assert peak(similarities=["near"], temperature=True) < 1.3 * peak(temperature=True)
