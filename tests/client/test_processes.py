@@ -56,6 +56,24 @@ def test_forked_workers_each_get_their_own_answers(server, door, name):
     assert output_of(WORKERS, getattr(server, door), name) == "[{1}, {2}, {3}] 61\n"
 
 
+CLOSED = """
+import gc, sys, time, psutil
+from lossd import Client
+
+with Client(sys.argv[1]) as client:
+    client.weights.list()
+    before = {thread.id for thread in psutil.Process().threads()}
+del client
+gc.collect()
+time.sleep(0.5)
+print(before <= {thread.id for thread in psutil.Process().threads()})
+"""
+
+
+def test_grpc_outlives_its_last_client_since_restarting_it_can_hang_a_fork(server):
+    assert output_of(CLOSED, server.grpc_url) == "True\n"
+
+
 def test_a_forked_child_is_refused_the_embedded_client_and_leaves_its_store_alone():
     refusal, after = output_of(EMBEDDED).splitlines()
     assert "Call embedded() in each process" in refusal

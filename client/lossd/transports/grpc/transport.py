@@ -40,6 +40,15 @@ _NEVER_SENT = ("failed to connect", "errors resolving", "DNS resolution failed")
 _ERRORS = {code: error for error, code in status.CODES.items()}
 
 
+@cache
+def _keep_grpc_running() -> grpc.Channel:
+    """gRPC stops with its last channel, and once it has started again, a fork can hang.
+
+    This channel is never used, so it never connects.
+    """
+    return grpc.insecure_channel(f"127.0.0.1:{_DEFAULT_PORT}")
+
+
 class GrpcTransport:
     def __init__(self, link: Link) -> None:
         url = urlsplit(link.url)
@@ -57,6 +66,7 @@ class GrpcTransport:
             if url.scheme == "grpcs"
             else grpc.insecure_channel(f"dns:///{target}", options)
         )
+        _keep_grpc_running()
         keep_freed_memory()
         self._unary = cache(self._channel.unary_unary)
 
