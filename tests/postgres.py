@@ -21,11 +21,13 @@ class Postgres:
         self.password = secrets.token_hex(12)
         self._numbers = itertools.count()
         self._directory = Path(tempfile.mkdtemp(prefix="lossd-postgres-"))
-        self._as_user = {"cwd": self._directory}
+        self._as_user = []
         (self._directory / "password").write_text(self.password)
         if os.geteuid() == 0:  # as whom PostgreSQL refuses to run
             user = pwd.getpwnam("nobody")
-            self._as_user |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+            # subprocess's own `user` takes a whole fork, of a process that is full of threads.
+            ids = f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}"
+            self._as_user = ["setpriv", *ids, "--clear-groups"]
             for path in (self._directory, self._directory / "password"):
                 os.chown(path, user.pw_uid, user.pw_gid)
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -35,7 +37,9 @@ class Postgres:
         options = "--username=lossd --pwfile=password --auth=scram-sha-256 --no-sync"
         language = "--encoding=UTF8 --locale=C --locale-provider=icu --icu-locale=en"
         command = [self.programs() / "initdb", "data", *options.split(), *language.split()]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True, **self._as_user)
+        subprocess.check_call(
+            self._as_user + command, cwd=self._directory, stdout=subprocess.DEVNULL
+        )
         self.start()
 
     @staticmethod
@@ -57,8 +61,8 @@ class Postgres:
     def start(self):
         options = [f"--{name}={value}" for name, value in self._settings.items()]
         with (self._directory / "log").open("a") as log:
-            command = [self.programs() / "postgres", "-D", "data", *options]
-            self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._as_user)
+            command = [*self._as_user, self.programs() / "postgres", "-D", "data", *options]
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self._directory)
         ready = [self.programs() / "pg_isready", "--quiet", "--dbname", self.url()]
         deadline = time.monotonic() + 60
         while subprocess.run(ready, check=False).returncode:
