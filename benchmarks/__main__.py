@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import pkgutil
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from benchmarks.harness import CannotRun, Comparison
 Topic: TypeAlias = Callable[[], Iterable[Comparison]]
 
 _HERE = Path(__file__).parent
+_CANNOT_RUN = 3  # an exit status
 
 
 def topics(names: list[str]) -> dict[str, Topic]:
@@ -37,25 +39,32 @@ def report(name: str, comparisons: Iterable[Comparison]) -> Iterator[str]:
         yield table.row(comparison)
 
 
+def measure(name: str, comparisons: Topic) -> None:
+    lines = []
+    try:
+        for line in report(name, comparisons()):
+            print(line, flush=True)
+            lines.append(f"{line}\n")
+    except CannotRun as reason:
+        print(f"{name} cannot run: {reason}\n", file=sys.stderr)
+        sys.exit(_CANNOT_RUN)
+    (_HERE / "results").mkdir(exist_ok=True)
+    (_HERE / "results" / f"{name}.md").write_text("".join(lines), encoding="utf-8")
+    print()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("topics", nargs="*", metavar="TOPIC", help="all of them by default")
     names = parser.parse_args().topics
-    results = _HERE / "results"
-    results.mkdir(exist_ok=True)
-    for name, comparisons in topics(names).items():
-        lines = []
-        try:
-            for line in report(name, comparisons()):
-                print(line, flush=True)
-                lines.append(f"{line}\n")
-        except CannotRun as reason:
-            if names:
-                sys.exit(f"{name} cannot run: {reason}")
-            print(f"## {name}\n\nNot run: {reason}")
-        else:
-            (results / f"{name}.md").write_text("".join(lines), encoding="utf-8")
-        print()
+    chosen = topics(names)
+    if len(chosen) == 1:
+        measure(*chosen.popitem())
+        return
+    # A process each: the heap that one topic leaves would hide the next one's growth, and slow it.
+    allowed = {0} if names else {0, _CANNOT_RUN}
+    statuses = [subprocess.call([sys.executable, "-m", "benchmarks", name]) for name in chosen]
+    sys.exit(not allowed.issuperset(statuses))
 
 
 if __name__ == "__main__":
