@@ -32,6 +32,7 @@ _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _BASE_BYTES = 64 << 10
 _STREAM_BYTES = 3 * REQUEST_MEMORY_BYTES  # held arrays, blocks in hand, and their rows
 _BRIEF_BYTES = 16 << 10  # scored in less time than handing it to a thread takes
+_BRIEF_BINARY_BYTES, _BRIEF_ROWS = 1280 << 10, 4096  # and so are the scores of a few long rows
 _INLINE = (SCORE, LOG_SOFTMAX)
 
 
@@ -92,9 +93,12 @@ class Visit:
             return reply(self.call(operation, read() if request is None else request))
 
         request = None
-        if in_hand and (length or 0) <= _BRIEF_BYTES and operation in _INLINE:
+        brief = operation in _INLINE and (length or 0) <= _BRIEF_BYTES
+        binary = operation is SCORE and not extra_bytes and (length or 0) <= _BRIEF_BINARY_BYTES
+        if in_hand and (brief or binary):
             request = read()
-            if self._gate.operations.backend.device.type == "cpu" and not _names_entries(request):
+            on_cpu = self._gate.operations.backend.device.type == "cpu"
+            if on_cpu and not _names_entries(request) and (brief or _has_few_rows(request)):
                 return work(request)
         return await self.on_thread(partial(work, request))
 
@@ -150,8 +154,14 @@ class Visit:
             self._gate.admission.release(self._ticket)
 
 
+def _has_few_rows(request: Any) -> bool:
+    return bool(request.required("labels").size <= _BRIEF_ROWS)
+
+
 def _names_entries(request: Any) -> bool:
-    return any(getattr(request.options, field, None) for field in ("similarity", "weights"))
+    """Finding them takes the database, which may be slow."""
+    fields = "similarity", "similarities", "weights"
+    return any(getattr(request.options, field, None) for field in fields)
 
 
 def _rows_in(result: Result) -> int:
