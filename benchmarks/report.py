@@ -61,7 +61,7 @@ def _slices(client: lossd.Client) -> Comparison:
         f"{_PEER}, for each slice",
         lambda: [_torchmetrics(logits[user::1000], labels[user::1000]) for user in range(1000)],
         Faster(2),
-        rounds=1,
+        rounds=5,
         warm_up=False,
     )
 
