@@ -9,7 +9,6 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import distributed
-import numpy as np
 
 from lossd.calls import Call
 from lossd.errors import Conflict, InvalidInput
@@ -65,7 +64,7 @@ class _InTask(Backend):
     def map(
         self, work: Callable[[T], R], items: Iterable[T], most_in_hand: int | None = None
     ) -> Iterator[R]:
-        return map(np.errstate(all="ignore")(work), items)
+        return super().map(work, items, most_in_hand=1)
 
 
 class _NotCarried(Exception):
